@@ -1,0 +1,15 @@
+// Package redact takes credentials out of text that is about to be shown or saved.
+package redact
+
+import "regexp"
+
+var (
+	userInfo = regexp.MustCompile(`(\b[a-zA-Z][a-zA-Z0-9+.-]*://)[^/\s]*@`)
+	query    = regexp.MustCompile(`(\bhttps?://[^\s?"]*)\?[^\s"]+`)
+)
+
+// URLs removes the user, the password and the query from each URL in text. The query goes because
+// signed links carry their credentials there.
+func URLs(text string) string {
+	return query.ReplaceAllString(userInfo.ReplaceAllString(text, "$1"), "$1")
+}

@@ -1,0 +1,269 @@
+package pipeline
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/flow/flow/internal/suggest"
+	"github.com/flow/flow/pipeline/internal/config"
+)
+
+// Graph is a loaded and validated graph. It can be planned and run once.
+type Graph struct {
+	// Name names the run folder. It defaults to the file's name.
+	Name string
+	Seed int64
+
+	source *config.Node
+	nodes  []*node // each after its inputs
+}
+
+// GraphError lists what is wrong with a graph or with the flags that changed it.
+type GraphError struct {
+	// Problems holds a line for each fault: its place, what is wrong, and the fix.
+	Problems []string
+}
+
+func (e *GraphError) Error() string { return strings.Join(e.Problems, "\n") }
+
+func graphError(ps config.Problems) error {
+	if len(ps) == 0 {
+		return nil
+	}
+	return &GraphError{ps.Lines()}
+}
+
+// node is one stage of a graph.
+type node struct {
+	name     string
+	kind     Kind
+	pos      config.Pos
+	keys     *config.Node
+	value    reflect.Value
+	stage    Stage
+	broken   bool // a key or the kind is wrong, so its ports are unsure
+	workers  int
+	settings []config.Setting
+	refs     []reference
+	inputs   []*link
+	outputs  []*port
+
+	planning
+	meter meter
+}
+
+var validName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_-]*$`)
+
+// Load reads the graph at path with the given KEY=VALUE overrides. A later kind replaces an earlier
+// one of the same name. All faults come back together, as a *GraphError.
+func Load(path string, kinds []Kind, sets ...string) (*Graph, error) {
+	var ps config.Problems
+	root := config.Read(path, &ps)
+	if root == nil {
+		return nil, graphError(ps)
+	}
+	setVars := map[string]string{}
+	for _, assignment := range sets {
+		if name := config.Set(root, assignment, &ps); name != "" {
+			setVars[name] = "--set " + name
+		}
+	}
+	used := config.Expand(root, &ps)
+	for name, flag := range setVars {
+		if !used[name] {
+			ps.Add(config.Pos{File: flag}, "no stage reads the var %q, so setting it has no effect", name)
+		}
+	}
+	top := struct {
+		Name string `yaml:"name"`
+		Seed int64  `yaml:"seed"`
+	}{Name: strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))}
+	config.Decode(root, reflect.ValueOf(&top).Elem(), "", &ps, "stages", "vars", "extends")
+	if name, given := root.Find("name"); given && (!filepath.IsLocal(top.Name) || top.Name != filepath.Base(top.Name) || top.Name == ".") {
+		ps.Add(name.Pos, "name: %q cannot name a folder; use --dir for a run folder elsewhere", top.Name)
+	}
+
+	g := &Graph{Name: top.Name, Seed: top.Seed, source: root}
+	byName := map[string]Kind{}
+	for _, k := range kinds {
+		byName[k.name] = k
+	}
+	stages, _ := root.Find("stages")
+	if stages == root || len(stages.Entries) == 0 {
+		ps.Add(stages.Pos, `the graph has no stages: want "stages" to map each stage's name to its keys`)
+		return nil, graphError(ps)
+	}
+	for _, e := range stages.Entries {
+		g.nodes = append(g.nodes, decodeStage(e, byName, &ps))
+	}
+	for _, n := range g.nodes {
+		if checker, ok := n.stage.(Checker); ok && !n.broken {
+			before := len(ps)
+			c := &Check{node: n, graph: g, ps: &ps}
+			if err := protect(func() error { checker.Check(c); return nil }); err != nil {
+				c.Errorf("", "%v", err)
+			}
+			n.broken = len(ps) > before
+		}
+	}
+	g.wire(&ps)
+	if len(ps) > 0 {
+		return nil, graphError(ps)
+	}
+	return g, nil
+}
+
+func decodeStage(e config.Entry, kinds map[string]Kind, ps *config.Problems) *node {
+	n := &node{name: e.Key, pos: e.Pos, keys: e.Value, broken: true}
+	if n.keys.Shape == config.Null {
+		n.keys = &config.Node{Pos: e.Pos, Shape: config.Map}
+	}
+	if !validName.MatchString(n.name) {
+		ps.Add(e.Pos, "%q cannot name a stage; use letters, digits, _ and -", n.name)
+	}
+	if n.keys.Shape != config.Map {
+		if !n.keys.Reported() {
+			ps.Add(n.keys.Pos, "%s: want a map of the stage's keys, such as {in: other_stage}", n.name)
+		}
+		return n
+	}
+	kindName, pos, orUse := n.name, e.Pos, `, or give the stage's kind with "use"`
+	if use, given := n.keys.Find("use"); given {
+		kindName, pos, orUse = use.Text, use.Pos, ""
+	}
+	kind, known := kinds[kindName]
+	if !known {
+		fix := suggest.Fix(kindName, slices.Collect(maps.Keys(kinds)))
+		if strings.HasSuffix(fix, "?") {
+			orUse = ""
+		}
+		ps.Add(pos, "%s: unknown kind of stage %q; %s%s", n.name, kindName, fix, orUse)
+		return n
+	}
+	n.kind, n.value = kind, kind.instance()
+	n.stage = n.value.Addr().Interface().(Stage)
+
+	before := len(*ps)
+	others := []string{"use"}
+	for _, in := range inputsOf(n.value) {
+		others = append(others, in.key)
+	}
+	if !kind.serial {
+		others = append(others, "workers")
+		if workers, given := n.keys.Find("workers"); given {
+			config.Decode(workers, reflect.ValueOf(&n.workers).Elem(), n.name+".workers", ps)
+			if len(*ps) == before && !workers.Reported() && (n.workers < 1 || n.workers > maxWorkers) {
+				ps.Add(workers.Pos, "%s.workers: want 1 to %d, got %d", n.name, maxWorkers, n.workers)
+			}
+		}
+	}
+	config.Decode(n.keys, n.value, n.name, ps, others...)
+	n.broken = len(*ps) > before || slices.ContainsFunc(n.keys.Entries, func(e config.Entry) bool { return e.Value.Reported() })
+	n.settings = config.Settings(n.value, kind.defaults, n.keys)
+	n.readReferences(ps)
+	return n
+}
+
+const maxWorkers = 1024
+
+func (g *Graph) find(name string) *node {
+	if i := slices.IndexFunc(g.nodes, func(n *node) bool { return n.name == name }); i >= 0 {
+		return g.nodes[i]
+	}
+	return nil
+}
+
+// Stages returns the names of the stages of a kind, each after its inputs.
+func (g *Graph) Stages(kind string) []string {
+	var names []string
+	for _, n := range g.nodes {
+		if n.kind.name == kind {
+			names = append(names, n.name)
+		}
+	}
+	return names
+}
+
+// YAML returns the graph with extends, overrides and vars applied. Values from the environment stay
+// references, and URLs lose their credentials.
+func (g *Graph) YAML() ([]byte, error) { return g.source.YAML() }
+
+// Settings returns, for each stage, its kind, its inputs and the keys that differ from their
+// defaults, in a form that is safe to save. Keys that may change on a resume are left out, unless
+// all is set. The graph's seed is under the stage "".
+func (g *Graph) Settings(all bool) map[string]map[string]string {
+	stages := map[string]map[string]string{"": {"seed": strconv.FormatInt(g.Seed, 10)}}
+	for _, n := range g.nodes {
+		keys := map[string]string{"use": n.kind.name}
+		for _, r := range n.refs {
+			if all || !r.input.free {
+				keys[r.input.key] = strings.TrimSpace(keys[r.input.key] + " " + r.text)
+			}
+		}
+		for _, s := range n.settings {
+			if all || !s.Free {
+				keys[s.Key] = s.Value
+			}
+		}
+		stages[n.name] = keys
+	}
+	return stages
+}
+
+// Check is what a stage's Checker works with.
+type Check struct {
+	node  *node
+	graph *Graph
+	ps    *config.Problems
+}
+
+// Errorf reports a fault at a key, which may be dotted, or at the stage if key is empty.
+func (c *Check) Errorf(key, format string, args ...any) {
+	c.node.problem(c.ps, key, fmt.Sprintf(format, args...))
+}
+
+// Given reports whether the graph sets a key, which may be dotted.
+func (c *Check) Given(key string) bool {
+	_, given := c.node.keys.Find(key)
+	return given
+}
+
+// Downstream returns the nearest stage of the given kind that this one feeds, or nil. Only its keys
+// are filled in.
+func (c *Check) Downstream(kind string) Stage { return downstream(c.graph.nodes, c.node, kind) }
+
+// Sends states the item type of the outputs tagged `flow:"same"`, for a stage with no input.
+func (c *Check) Sends(example any) { c.node.sends = reflect.TypeOf(example) }
+
+func (n *node) problem(ps *config.Problems, key, text string) {
+	pos, label := n.pos, n.name
+	if key != "" {
+		label += "." + key
+		if at, _ := n.keys.Find(key); at != n.keys {
+			pos = at.Pos
+		}
+	}
+	ps.Add(pos, "%s: %s", label, text)
+}
+
+// downstream goes by the names in the graph, so it also works before the ports are wired.
+func downstream(nodes []*node, from *node, kind string) Stage {
+	reached := []*node{from}
+	for i := 0; i < len(reached); i++ {
+		for _, n := range nodes {
+			if !slices.Contains(reached, n) && slices.ContainsFunc(n.refs, func(r reference) bool { return r.stage() == reached[i].name }) {
+				if n.kind.name == kind {
+					return n.stage
+				}
+				reached = append(reached, n)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+// Package stages holds the built-in stages and the items that pass between them. A stage here is
+// thin: it joins ports to a format or to the trainer, and uses only what pipeline offers to any
+// custom stage.
+package stages
+
+import (
+	"github.com/flow/flow/formats/tokenizer"
+)
+
+// chunkBytes is about how much one item on a stream holds. No result may depend on it.
+var chunkBytes = 1 << 20
+
+// Bytes is a piece of a file. The pieces of one file come in order and are not mixed with those of
+// another. An empty file is one piece with no data.
+type Bytes struct {
+	// Part is the index of the source's part that the file belongs to. It never falls.
+	Part int
+	// Name is the file as messages call it. A member of an archive is "a.tar/x.jsonl".
+	Name string
+	// Path is a local file with exactly these bytes, for formats that must seek. It may be empty.
+	Path string
+	Data []byte
+	// Last marks the file's last piece, which may have no data.
+	Last bool
+}
+
+// Doc is one document. Info says which fields are in use.
+type Doc struct {
+	// Text is the document before tokenizing.
+	Text string
+	// Prompt is how many bytes at the start of Text are the prompt, for Prompts.
+	Prompt int
+	IDs    []int32
+	// Mask says for each id whether the model learns to predict it. It is nil unless Info.Masked.
+	Mask []bool
+	// TextHash stands in for Text after tokenizing, so that no split depends on the tokenizer.
+	TextHash uint64
+	// Columns has a value for each of Info.Columns: nil, or a string, int64, float64 or bool.
+	Columns []any
+	// File and Line say where the document was read, for messages. They may be unset.
+	File string
+	Line int
+}
+
+// Docs is a run of documents from one part of the source.
+type Docs struct {
+	Part  int
+	Items []Doc
+}
+
+// Row is a training row: one or more documents, or pieces of them, with no padding.
+type Row struct {
+	IDs []int32
+	// Lengths has the length of each piece. They sum to len(IDs).
+	Lengths []int32
+	// Mask says for each id whether the model learns to predict it. It is nil unless Info.Masked.
+	Mask []bool
+	// Columns has, for each piece, the columns of its document. It is nil if there are none.
+	Columns [][]any
+}
+
+// Rows is a run of rows.
+type Rows struct {
+	Items []Row
+}
+
+// Chunk is any item that a cache can store: Bytes, Docs or Rows.
+type Chunk interface {
+	Size() (records, bytes int)
+	part() int
+}
+
+func (b Bytes) part() int { return b.Part }
+func (d Docs) part() int  { return d.Part }
+func (Rows) part() int    { return 0 }
+
+// Size counts the files that end in the piece, and its bytes.
+func (b Bytes) Size() (records, bytes int) {
+	if b.Last {
+		records = 1
+	}
+	return records, len(b.Data)
+}
+
+// Size counts the documents and the bytes of their text and ids.
+func (d Docs) Size() (records, bytes int) {
+	for i := range d.Items {
+		bytes += d.Items[i].size()
+	}
+	return len(d.Items), bytes
+}
+
+// Size counts the rows and the bytes of their ids.
+func (r Rows) Size() (records, bytes int) {
+	for i := range r.Items {
+		bytes += r.Items[i].size()
+	}
+	return len(r.Items), bytes
+}
+
+func (d *Doc) size() int { return len(d.Text) + 4*len(d.IDs) + len(d.Mask) + columnBytes(d.Columns) }
+
+func (r *Row) size() int {
+	bytes := 4*len(r.IDs) + 4*len(r.Lengths) + len(r.Mask)
+	for _, columns := range r.Columns {
+		bytes += columnBytes(columns)
+	}
+	return bytes
+}
+
+func columnBytes(values []any) int {
+	bytes := 8 * len(values)
+	for _, v := range values {
+		if text, ok := v.(string); ok {
+			bytes += len(text)
+		}
+	}
+	return bytes
+}
+
+// PortName words the type for messages about ports.
+func (Bytes) PortName() string { return "file contents (from fetch or decompress)" }
+
+// PortName words the type for messages about ports.
+func (Docs) PortName() string { return "documents (from parse or tokenize)" }
+
+// PortName words the type for messages about ports.
+func (Rows) PortName() string { return "rows (from pack)" }
+
+// Content says what a document holds.
+type Content string
+
+// The contents of a document.
+const (
+	// Text is plain text in Doc.Text.
+	Text Content = "text"
+	// Prompts is a prompt and its completion, joined in Doc.Text and parted at Doc.Prompt.
+	Prompts Content = "prompts"
+	// Messages is a conversation in Doc.Text, as a JSON list of {"role":…,"content":…}.
+	Messages Content = "messages"
+	// Tokens is token ids in Doc.IDs.
+	Tokens Content = "tokens"
+)
+
+// Column is a field that is carried beside the text.
+type Column struct {
+	Name string `json:"name"`
+	// Type is "string", "int", "float" or "bool".
+	Type string `json:"type"`
+}
+
+// Info describes the documents, rows or batches on a port. It is known before any is read, and is
+// stored in each cache.
+type Info struct {
+	Content Content `json:"content,omitempty"`
+	// Masked is true if only some tokens are targets, as in a chat. Such a document is never split
+	// between rows.
+	Masked bool `json:"masked,omitempty"`
+	// Ended is true if each document already ends as it should, so that pack adds no EOS.
+	Ended bool `json:"ended,omitempty"`
+	// Hashed is true if Doc.TextHash is set.
+	Hashed  bool     `json:"hashed,omitempty"`
+	Columns []Column `json:"columns,omitempty"`
+	// RowLength is the most tokens in a row, from pack on.
+	RowLength int `json:"row_length,omitempty"`
+	// Tokenizer made the ids. It is nil before tokenizing.
+	Tokenizer *tokenizer.Tokenizer `json:"-"`
+	// AddedTokens are the ids that `add_tokens` created.
+	AddedTokens []int32 `json:"added_tokens,omitempty"`
+}
+
+// InfoOf returns the Info of an input, from Plan on.
+func InfoOf(in interface{ Info() any }) Info {
+	info, _ := in.Info().(Info)
+	return info
+}
