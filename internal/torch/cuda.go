@@ -1,0 +1,5 @@
+package torch
+
+import "context"
+
+func (d *Device) startCUDA(context.Context, *Scope, int) error { return nil }
