@@ -1,0 +1,5 @@
+//go:build !linux
+
+package wordcache
+
+func preferHugePages([]bucket) {}
