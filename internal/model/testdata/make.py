@@ -123,8 +123,12 @@ def train(model: Any, optimizer_type: str) -> list[float]:
     if optimizer_type == "adamw":
         optimizer = torch.optim.AdamW(groups, lr=3e-3, betas=(0.8, 0.95), eps=1e-6)
     else:
+        # A key's bias has no gradient but rounding noise, which the default eps scales up to a
+        # full update. GPT-2 clips that together with the other biases, so transformers' own
+        # attention kernels disagree with each other there unless eps covers the noise.
+        eps = 1e-12 if model.config.model_type == "gpt2" else 1e-30
         optimizer = tf.Adafactor(
-            groups, lr=3e-3, scale_parameter=False, relative_step=False
+            groups, lr=3e-3, eps=(eps, 1e-3), scale_parameter=False, relative_step=False
         )
     losses = []
     for step in range(STEPS):
