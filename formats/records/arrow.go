@@ -11,16 +11,46 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
+	"github.com/flow/flow/formats/codec"
 	"github.com/flow/flow/formats/records/internal/arrowmeta"
 )
 
 var arrowFileMagic = []byte("ARROW1\x00\x00")
 
-// maxMetadataBytes bounds the description of a schema or a batch.
-const maxMetadataBytes = 64 << 20
+// openArrowFile reads the IPC file format, also called Feather, through its footer. Not every
+// writer puts a valid stream before that.
+func (f *file) openArrowFile(in codec.File) (source, error) {
+	seekable, size, err := in.Seekable()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.name, err)
+	}
+	c := &columnar{file: f, format: "Arrow", closer: seekable}
+	err = c.guard(func() error {
+		if err := arrowmeta.CheckFile(seekable, size); err != nil {
+			return unexpected(err)
+		}
+		r, err := ipc.NewFileReader(seekable, ipc.WithAllocator(&boundedMemory{}))
+		left := 0
+		if err == nil {
+			left = r.NumRecords()
+		}
+		c.next = func() (arrow.Record, error) {
+			if left--; left < 0 {
+				return nil, io.EOF
+			}
+			batch, err := r.Read()
+			return batch, unexpected(err)
+		}
+		return unexpected(err)
+	})
+	if err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
 
-// openArrow reads both IPC formats front to back: a file is a stream between a magic and a footer.
-func (f *file) openArrow(r io.Reader) source {
+func (f *file) openArrowStream(r io.Reader) source {
 	s := &arrowStreams{in: bufio.NewReaderSize(r, 64<<10)}
 	return &columnar{file: f, format: "Arrow", next: s.next}
 }
@@ -30,7 +60,6 @@ type arrowStreams struct {
 	in      *bufio.Reader
 	batches *ipc.Reader
 	started bool
-	footer  bool // follows the stream
 
 	// The library reads the messages through Read, which checks each before passing it on.
 	metadata bytes.Reader
@@ -52,39 +81,16 @@ func (s *arrowStreams) next() (_ arrow.Record, err error) {
 			return nil, unexpected(err)
 		}
 		s.batches = nil
-		if s.footer {
-			return nil, s.checkFooter()
-		}
 	}
 }
 
 func (s *arrowStreams) start() (err error) {
-	head, err := s.in.Peek(len(arrowFileMagic))
-	if len(head) == 0 && s.started {
+	if _, err := s.in.Peek(1); err != nil && s.started {
 		return err
-	}
-	if s.footer = bytes.Equal(head, arrowFileMagic); s.footer {
-		_, _ = s.in.Discard(len(head)) // Peek has buffered them.
-		for head, _ = s.in.Peek(8); string(head) == "\x00\x00\x00\x00\x00\x00\x00\x00"; head, _ = s.in.Peek(8) {
-			_, _ = s.in.Discard(8) // Some writers align the stream to 64 bytes.
-		}
 	}
 	s.started, s.ended = true, false
 	s.batches, err = ipc.NewReader(s, ipc.WithAllocator(&boundedMemory{}))
 	return unexpected(err)
-}
-
-// checkFooter returns io.EOF if all that is left is a footer, its length and the magic.
-func (s *arrowStreams) checkFooter() error {
-	rest, err := io.ReadAll(io.LimitReader(s.in, maxMetadataBytes))
-	if err != nil {
-		return err
-	}
-	rest, ok := bytes.CutSuffix(rest, arrowFileMagic[:6])
-	if n := len(rest) - 4; !ok || n < 0 || n-int(binary.LittleEndian.Uint32(rest[n:])) >= 64 {
-		return errors.New("no footer follows the batches")
-	}
-	return io.EOF
 }
 
 // errNoEnd does not wrap io.EOF, which the library would take for the stream's end.
@@ -118,7 +124,7 @@ func (s *arrowStreams) readMetadata() error {
 		}
 		size = binary.LittleEndian.Uint32(message.Bytes()[4*i:])
 	}
-	if size > maxMetadataBytes {
+	if size > arrowmeta.MaxBytes {
 		return fmt.Errorf("a message claims %d bytes", size)
 	}
 	prefix := message.Len()

@@ -7,8 +7,10 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/parquet"
+	"github.com/apache/arrow/go/v17/parquet/compress"
 	pqfile "github.com/apache/arrow/go/v17/parquet/file"
 	"github.com/apache/arrow/go/v17/parquet/pqarrow"
+	"github.com/pierrec/lz4/v4"
 
 	"github.com/flow/flow/formats/codec"
 )
@@ -130,4 +132,23 @@ func (p *parquetGroups) startGroup() (err error) {
 	p.reader.Props.BatchSize = min(1+defaultBlockBytes/max(size/p.left, 1), maxBatchRows)
 	p.batches, err = p.reader.GetRecordReader(context.Background(), p.leaves, []int{p.group - 1})
 	return err
+}
+
+// lz4Raw is the codec that writers call "lz4", which the library lacks. It only decodes.
+type lz4Raw struct{ compress.Codec }
+
+func (lz4Raw) Decode(dst, src []byte) []byte {
+	n, err := lz4.UncompressBlock(src, dst)
+	if err != nil {
+		panic(err) // as the library's own codecs do
+	}
+	return dst[:n]
+}
+
+// The library's table of codecs has no lock, so it must be filled before any goroutine starts.
+func init() {
+	const id = 7 // LZ4_RAW in parquet.thrift
+	if _, err := compress.GetCodec(id); err != nil {
+		compress.RegisterCodec(id, lz4Raw{})
+	}
 }

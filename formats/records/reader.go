@@ -90,7 +90,7 @@ func (p *Parser) Open(f codec.File, opt Options) (*Reader, error) {
 		r.err = io.EOF
 	case isBinary(format):
 		f.Data = io.MultiReader(bytes.NewReader(head), f.Data)
-		r.source, err = r.file.openBinary(format, f)
+		r.source, err = r.file.openBinary(format, f, head)
 	default:
 		r.source, err = r.file.openText(format, head, f.Data)
 	}
@@ -140,7 +140,7 @@ func (f *file) checkSettings(format string) error {
 	return nil
 }
 
-func (f *file) openBinary(format string, in codec.File) (source, error) {
+func (f *file) openBinary(format string, in codec.File, head []byte) (source, error) {
 	if err := f.checkSettings(format); err != nil {
 		return nil, err
 	}
@@ -151,7 +151,10 @@ func (f *file) openBinary(format string, in codec.File) (source, error) {
 	case "parquet":
 		return f.openParquet(in)
 	}
-	return f.openArrow(in.Data), nil
+	if bytes.HasPrefix(head, arrowFileMagic) {
+		return f.openArrowFile(in)
+	}
+	return f.openArrowStream(in.Data), nil
 }
 
 func (f *file) openText(format string, head []byte, rest io.Reader) (source, error) {

@@ -6,11 +6,13 @@ package arrowmeta
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 )
 
-// The positions of fields in their tables, from Message.fbs and Schema.fbs.
+// The positions of fields in their tables, from Message.fbs, File.fbs and Schema.fbs.
 const (
 	messageHeaderType, messageHeader, messageBodyLength, messageMetadata = 1, 2, 3, 4
+	footerSchema, footerDictionaries, footerBatches                      = 1, 2, 3
 	schemaFields, schemaMetadata                                         = 1, 2
 	fieldTypeType, fieldType, fieldChildren, fieldMetadata               = 2, 3, 5, 6
 	unionTypeIDs                                                         = 1
@@ -21,7 +23,55 @@ const (
 	typeUnion                                   = 14
 )
 
+// MaxBytes bounds the description of a schema, a batch or a file.
+const MaxBytes = 64 << 20
+
 const maxDepth = 64
+
+var errInvalid = errors.New("its metadata is not valid")
+
+// CheckFile checks the footer of an IPC file, and each message that the footer lists.
+func CheckFile(r io.ReaderAt, size int64) error {
+	c := &checker{}
+	section := func(at, n int) []byte {
+		if c.bad = c.bad || at < 0 || n < 0 || n > MaxBytes || int64(at) > size-int64(n); c.bad {
+			return nil
+		}
+		data := make([]byte, n)
+		_, err := r.ReadAt(data, int64(at))
+		c.bad = err != nil
+		return data
+	}
+	const tailBytes = 10 // the footer's length and the magic
+	tail := section(int(size)-tailBytes, tailBytes)
+	if c.bad || string(tail[4:]) != "ARROW1" {
+		return errors.New("it has no footer")
+	}
+	n := int(binary.LittleEndian.Uint32(tail))
+	c.data, c.budget = section(int(size)-tailBytes-n, n), n
+	root := c.number(0, 4)
+	c.schema(c.child(root, footerSchema))
+	for _, list := range []int{footerDictionaries, footerBatches} {
+		const blockBytes = 24 // the offset, the metadata's length and the body's
+		start, blocks := c.vector(root, list)
+		for at := start; at < start+blockBytes*blocks; at += blockBytes {
+			message := section(c.number(at, 8), c.number(at+8, 4))
+			if c.bad || len(message) < 8 || int64(c.number(at+16, 8)) > size {
+				return errInvalid
+			}
+			if string(message[:4]) == "\xff\xff\xff\xff" {
+				message = message[4:]
+			}
+			if _, err := Check(message[4:]); err != nil {
+				return err
+			}
+		}
+	}
+	if c.bad {
+		return errInvalid
+	}
+	return nil
+}
 
 // Check returns the length of the body that follows the message.
 func Check(message []byte) (body int64, err error) {
@@ -31,8 +81,7 @@ func Check(message []byte) (body int64, err error) {
 	header := c.child(root, messageHeader)
 	switch c.scalar(root, messageHeaderType, 1) {
 	case headerSchema:
-		c.vector(header, schemaMetadata)
-		c.fields(header, schemaFields, 0)
+		c.schema(header)
 	case headerDictionary:
 		c.batch(c.child(header, dictionaryData))
 	case headerBatch:
@@ -41,7 +90,7 @@ func Check(message []byte) (body int64, err error) {
 	if n := c.scalar(root, messageBodyLength, 8); n >= 0 && !c.bad {
 		return int64(n), nil
 	}
-	return 0, errors.New("a message's description is not valid")
+	return 0, errInvalid
 }
 
 // checker reads a flatbuffer. Offset 0 stands for what is absent, and reads out of range give 0.
@@ -97,6 +146,11 @@ func (c *checker) vector(table, index int) (start, n int) {
 		return 0, 0
 	}
 	return at + 4, n
+}
+
+func (c *checker) schema(table int) {
+	c.vector(table, schemaMetadata)
+	c.fields(table, schemaFields, 0)
 }
 
 func (c *checker) fields(table, index, depth int) {
