@@ -155,6 +155,24 @@ func (m *Model) Trainable() []*Weight {
 	return slices.DeleteFunc(slices.Clone(m.Weights), func(w *Weight) bool { return w.Frozen })
 }
 
+// String tells apart models whose trained weights cannot stand in for each other.
+func (m *Model) String() string {
+	text := fmt.Sprintf("%s (%d blocks, %d heads, width %d, %d tokens, %d base parameters)",
+		m.Type, len(m.Stages)-1, m.Heads, m.Hidden, m.Vocab, Count(m.base()))
+	if a := m.adapter; a != nil {
+		text += fmt.Sprintf(" with LoRA (rank %d, alpha %v, %d parameters)", a.Rank, a.Alpha, Count(m.Weights)-Count(m.base()))
+	}
+	return text
+}
+
+// Count is the number of elements in the weights.
+func Count(weights []*Weight) (n int64) {
+	for _, w := range weights {
+		n += w.Len()
+	}
+	return n
+}
+
 // Free releases the weights.
 func (m *Model) Free() {
 	for _, w := range m.Weights {

@@ -38,6 +38,9 @@ func (b *builder) rope() *rope {
 	wholeHead(b.config)
 	b.nested("rope_scaling", func(c *config) {
 		wholeHead(c)
+		if c.has("full_attention") || c.has("sliding_attention") {
+			b.fail("rope_parameters", "rotary settings for each kind of layer are not supported")
+		}
 		original := func() float64 {
 			n := c.size("original_max_position_embeddings", b.m.Positions, maxPositions)
 			return float64(b.size("original_max_position_embeddings", n, maxPositions))

@@ -33,7 +33,7 @@ func (t *Trainer) Snapshot() (snap *Snapshot, err error) {
 			folder.Tensors[optimizerFile] = append(folder.Tensors[optimizerFile], weights.Live(state.Name, state.Value.DType(), state.Value))
 		}
 		snap = &Snapshot{device: t.device, folder: folder, release: folder.Free, manifest: manifest{
-			DType: m.DType.String(), LoRA: o.adapts(), Optimizer: o.Optimizer.Resolved().Type,
+			DType: m.DType.String(), Model: m.String(), Optimizer: o.Optimizer.Resolved().Type,
 			Updates: optimizer.Updates, MicroBatch: t.microBatch, LossScale: t.scaler,
 		}}
 		if t.roomFor(s, int64(folder.Size())) {
@@ -88,9 +88,9 @@ func (t *Trainer) restoreVerified(dir string, all bool) error {
 
 func (t *Trainer) restore(ctx context.Context, s *torch.Scope, dir string, saved *manifest, all bool) (err error) {
 	o, m := t.facts.opts, t.facts.model
-	if saved.LoRA != o.adapts() {
-		return fmt.Errorf("step.lora: %s was trained with LoRA %s; keep that, or give it as step.model to start anew",
-			dir, map[bool]string{true: "on", false: "off"}[saved.LoRA])
+	if saved.Model != m.String() {
+		return fmt.Errorf("step.model: %s holds %s, and the graph asks for %s; keep the model and step.lora as they were, or give the checkpoint as step.model to start anew",
+			dir, saved.Model, m)
 	}
 	var files *weights.Files
 	if all {
@@ -102,7 +102,7 @@ func (t *Trainer) restore(ctx context.Context, s *torch.Scope, dir string, saved
 		}
 		defer files.Close()
 	}
-	if saved.LoRA {
+	if o.adapts() {
 		err = m.FillAdapter(s, dir, o.Seed)
 	} else {
 		err = m.Load(ctx, s, dir)

@@ -161,6 +161,7 @@ func (o Options) check() error {
 func settle(opts Options, m *model.Model, info torch.Info) Facts {
 	f := Facts{
 		Architecture: m.Type, Vocab: m.Vocab, Positions: m.Positions, EOS: m.EOS, BOS: m.BOS,
+		Parameters: model.Count(m.Weights), Trainable: model.Count(m.Trainable()),
 		opts: opts, model: m, info: info, precision: cmp.Or(opts.Precision, "auto"),
 	}
 	if f.precision == "auto" {
@@ -170,12 +171,6 @@ func settle(opts Options, m *model.Model, info torch.Info) Facts {
 		}
 	}
 	m.HoldIn(f.compute())
-	for _, w := range m.Weights {
-		f.Parameters += w.Len()
-		if !w.Frozen {
-			f.Trainable += w.Len()
-		}
-	}
 	return f
 }
 

@@ -23,8 +23,9 @@ const (
 // manifest is the part of a checkpoint that is not tensors. It is written last.
 type manifest struct {
 	// DType is the source's, for the export.
-	DType      string                 `json:"dtype"`
-	LoRA       bool                   `json:"lora"`
+	DType string `json:"dtype"`
+	// Model says what was trained, in words that differ whenever the state would not fit.
+	Model      string                 `json:"model"`
 	Optimizer  string                 `json:"optimizer"`
 	Updates    int                    `json:"updates"`
 	MicroBatch int                    `json:"micro_batch"`

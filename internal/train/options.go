@@ -6,6 +6,8 @@
 package train
 
 import (
+	"time"
+
 	"github.com/flow/flow/internal/optim"
 )
 
@@ -57,6 +59,10 @@ type Options struct {
 	// Notice receives what the user should know but need not act on. It may be nil, and must not call
 	// the Trainer.
 	Notice func(string)
+	// Trace, if set, receives each operator and each phase, such as "backward block 3", of the first five
+	// steps, as it ends. The spans nest. On CUDA an operator's span is only its launch, and a phase waits
+	// for the device. Trace must not call the Trainer.
+	Trace func(name string, start time.Time, length time.Duration)
 }
 
 // LoRA freezes the model and trains low-rank updates of some linear layers. With Options.Adapter, zero

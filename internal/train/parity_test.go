@@ -28,6 +28,8 @@ type expected struct {
 	Prompt, Greedy                       []int32
 	Parameters                           int64
 	AdamW, Adafactor                     []float64
+	// Fresh holds the mean, the deviation and the number of zeros of each weight as initialised.
+	Fresh map[string][3]float64
 }
 
 func check(t testing.TB, err error) {

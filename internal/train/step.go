@@ -32,6 +32,7 @@ func (t *Trainer) Step(n int, rows []Row, lr float64) (r Result, err error) {
 			return nil
 		}
 		t.microBatch = t.rowsAPass(whole.longest, len(rows))
+		defer t.traceStep(s)()
 		return t.step(s, n, rows, lr, &r)
 	})
 	return r, err

@@ -25,7 +25,7 @@ type Trainer struct {
 	optimizer  *optim.Optimizer // nil until it is needed
 	scaler     lossScaler
 	microBatch int // zero until it is chosen
-	trace      func(name string) (end func())
+	steps      int // made since New
 	// borrowed counts the snapshots that show the live state instead of a copy.
 	borrowed sync.WaitGroup
 }
@@ -183,28 +183,6 @@ func (t *Trainer) Memory() (m Memory) {
 		})
 	}
 	return m
-}
-
-// Trace has begin called before each operator and each phase of a step, such as "backward block 3", and
-// what it returns after. The spans nest, all come from one goroutine, and must not call the Trainer. On
-// CUDA a phase waits for the device, and an operator's span is only its launch. Nil stops tracing.
-func (t *Trainer) Trace(begin func(name string) (end func())) error {
-	return t.do(func(s *torch.Scope) error {
-		t.trace = begin
-		s.Trace(begin)
-		return nil
-	})
-}
-
-// phase runs f in a scope of its own, under a name if there is a trace.
-func (t *Trainer) phase(s *torch.Scope, what, where string, f func(*torch.Scope)) {
-	if t.trace == nil {
-		s.Nested(f)
-		return
-	}
-	defer t.trace(what + " " + where)()
-	s.Nested(f)
-	s.Synchronize()
 }
 
 // Close frees the model.

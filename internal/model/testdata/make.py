@@ -152,6 +152,10 @@ def write_json(path: Path, value: Any) -> None:
 def write_parity(name: str, config: Any) -> None:
     torch.manual_seed(0)
     model = tf.AutoModelForCausalLM.from_config(config)
+    fresh = {
+        key: [round(v.item(), 5) for v in (p.mean(), p.std(), (p == 0).sum())]
+        for key, p in model.named_parameters()
+    }
     for p in model.parameters():
         # Fresh biases and norms are all alike, which would hide a mix-up.
         p.data += 0.15 * torch.randn_like(p)
@@ -175,6 +179,7 @@ def write_parity(name: str, config: Any) -> None:
         "AutocastError": float(error) ** 0.5,
         "Prompt": prompt[0].tolist(),
         "Greedy": greedy[0, prompt.shape[1] :].tolist(),
+        "Fresh": fresh,
         "Parameters": model.num_parameters(),
         "AdamW": train(load(name), "adamw"),
         "Adafactor": train(load(name), "adafactor"),
