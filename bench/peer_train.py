@@ -1,0 +1,123 @@
+"""The peer's side of the training cases: transformers' Trainer, with peft and bitsandbytes."""
+
+import time
+from itertools import pairwise
+from typing import Any
+
+import datasets
+import torch
+import transformers
+from harness import Json, serve
+
+OPTIMIZERS = {
+    "adamw": "adamw_torch_fused",
+    "adamw8bit": "adamw_bnb_8bit",
+    "adafactor": "adafactor",
+}
+
+
+def make_opt(folder: str, tokenizer: str) -> None:
+    """Saves seeded weights of OPT-125M's shape, which is OPTConfig's default."""
+    torch.manual_seed(0)
+    words = transformers.AutoTokenizer.from_pretrained(tokenizer)
+    special = dict.fromkeys(("bos_token_id", "eos_token_id"), words.eos_token_id)
+    config = transformers.OPTConfig(**special)
+    transformers.OPTForCausalLM(config).save_pretrained(folder)
+    words.save_pretrained(folder)
+
+
+def make_adapter(folder: str, model: str, rank: int) -> None:
+    """Saves an untrained adapter, so that both sides start from the same random one."""
+    import peft
+
+    torch.manual_seed(0)
+    base = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    config = peft.LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    peft.get_peft_model(base, config).save_pretrained(folder)
+
+
+def load(base: str, step: Json) -> Any:
+    """Loads the model that flow's step keys describe."""
+    settings = {"dtype": torch.float32, "attn_implementation": "sdpa"}
+    if step.get("quantize") == "bf16":
+        settings["dtype"] = torch.bfloat16
+    elif step.get("quantize") == "int8":
+        int8 = transformers.BitsAndBytesConfig(load_in_8bit=True)
+        settings |= {"quantization_config": int8, "device_map": step["device"]}
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        base, use_cache=False, **settings, **step.get("config", {})
+    )
+    if step["model"] == base:
+        return model
+    import peft
+
+    return peft.PeftModel.from_pretrained(model, step["model"], is_trainable=True)
+
+
+class Clock(transformers.TrainerCallback):
+    """Notes when each step ends."""
+
+    def __init__(self) -> None:
+        self.marks: list[float] = []
+
+    def mark(self, *_args: Any, **_kwargs: Any) -> None:
+        """Waits for the device, as flow's figure does."""
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        self.marks.append(time.perf_counter())
+
+    on_train_begin = on_step_end = mark
+
+
+def collate(rows: list[Json]) -> Json:
+    """Stacks full rows. With no mask, attention takes its fastest path."""
+    ids = torch.tensor([row["input_ids"] for row in rows])
+    return {"input_ids": ids, "labels": ids}
+
+
+def train(base: str, step: Json, rows: str, size: int, folder: str) -> Json:
+    """Trains as flow would with these step keys, on the rows of flow's cache, in order."""
+    optimizer, data = step["optimizer"], datasets.load_from_disk(rows)
+    arguments = transformers.TrainingArguments(
+        output_dir=folder,
+        use_cpu=step["device"] == "cpu",
+        bf16=step["precision"] == "bf16",
+        fp16=step["precision"] == "fp16",
+        max_steps=step["steps"],
+        per_device_train_batch_size=size,
+        train_sampling_strategy="sequential",
+        optim=OPTIMIZERS[optimizer["type"]],
+        learning_rate=optimizer["lr"],
+        weight_decay=optimizer["weight_decay"],
+        max_grad_norm=optimizer["clip"],
+        lr_scheduler_type="constant",
+        gradient_checkpointing=step.get("recompute", False),
+        gradient_checkpointing_kwargs={"use_reentrant": False},
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        dataloader_pin_memory=step["device"] != "cpu",
+    )
+    clock = Clock()
+    trainer = transformers.Trainer(
+        load(base, step), arguments, collate, data, callbacks=[clock]
+    )
+    torch.set_num_threads(step["threads"])  # after accelerate has had its say
+    trainer.train()
+    tokens = size * len(data[0]["input_ids"])
+    on_gpu = step["device"] != "cpu"
+    return {
+        "losses": [log["loss"] for log in trainer.state.log_history if "loss" in log],
+        "tokens_per_s": [
+            tokens / (end - start) for start, end in pairwise(clock.marks)
+        ],
+        "device_bytes": torch.cuda.max_memory_allocated() if on_gpu else 0,
+    }
+
+
+if __name__ == "__main__":
+    serve({"make_opt": make_opt, "make_adapter": make_adapter, "train": train})
