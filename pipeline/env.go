@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+	"time"
 )
 
 // Env is a stage's view of the run. Its methods may be called from any goroutine.
@@ -60,6 +61,16 @@ func (e *Env) Reject(place, reason string, record []byte) error {
 	path, err := e.node.meter.rejects.add(e.Dir(), e.node.name, place, reason, record)
 	e.Report("skipped_file", path)
 	return err
+}
+
+// Tracer returns a function that adds a named stretch of the stage's work to the run's trace, or nil
+// if the run is not traced.
+func (e *Env) Tracer() func(name string, start time.Time, length time.Duration) {
+	trace := e.run.opts.Trace
+	if trace == nil {
+		return nil
+	}
+	return func(name string, start time.Time, length time.Duration) { trace(e.node.name, name, start, length) }
 }
 
 // HoldStop makes the stage responsible for stopping, until it calls release: [Run.Stop] then only

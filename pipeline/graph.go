@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"fmt"
 	"maps"
 	"path/filepath"
 	"reflect"
@@ -21,7 +20,9 @@ type Graph struct {
 	Seed int64
 
 	source *config.Node
+	kinds  []Kind
 	nodes  []*node // each after its inputs
+	claims map[string]string
 }
 
 // GraphError lists what is wrong with a graph or with the flags that changed it.
@@ -80,16 +81,31 @@ func Load(path string, kinds []Kind, sets ...string) (*Graph, error) {
 			ps.Add(config.Pos{File: flag}, "no stage reads the var %q, so setting it has no effect", name)
 		}
 	}
+	return build(root, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), kinds, ps)
+}
+
+// With returns a fresh copy of the graph, not yet planned, with further overrides. Its vars have been
+// applied, and can no longer be set.
+func (g *Graph) With(sets ...string) (*Graph, error) {
+	var ps config.Problems
+	root := g.source.Clone()
+	for _, assignment := range sets {
+		config.Set(root, assignment, &ps)
+	}
+	return build(root, g.Name, g.kinds, ps)
+}
+
+func build(root *config.Node, defaultName string, kinds []Kind, ps config.Problems) (*Graph, error) {
 	top := struct {
 		Name string `yaml:"name"`
 		Seed int64  `yaml:"seed"`
-	}{Name: strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))}
+	}{Name: defaultName}
 	config.Decode(root, reflect.ValueOf(&top).Elem(), "", &ps, "stages", "vars", "extends")
 	if name, given := root.Find("name"); given && (!filepath.IsLocal(top.Name) || top.Name != filepath.Base(top.Name) || top.Name == ".") {
 		ps.Add(name.Pos, "name: %q cannot name a folder; use --dir for a run folder elsewhere", top.Name)
 	}
 
-	g := &Graph{Name: top.Name, Seed: top.Seed, source: root}
+	g := &Graph{Name: top.Name, Seed: top.Seed, source: root, kinds: kinds, claims: map[string]string{}}
 	byName := map[string]Kind{}
 	for _, k := range kinds {
 		byName[k.name] = k
@@ -190,6 +206,17 @@ func (g *Graph) Stages(kind string) []string {
 	return names
 }
 
+// Reaches reports whether a run with the given Options.Until includes a stage of the kind.
+func (g *Graph) Reaches(until, kind string) (found bool) {
+	for _, goal := range g.goals(until) {
+		goal.walk(func(n *node) bool {
+			found = found || n.kind.name == kind
+			return true
+		})
+	}
+	return found
+}
+
 // YAML returns the graph with extends, overrides and vars applied. Values from the environment stay
 // references, and URLs lose their credentials.
 func (g *Graph) YAML() ([]byte, error) { return g.source.YAML() }
@@ -214,56 +241,4 @@ func (g *Graph) Settings(all bool) map[string]map[string]string {
 		stages[n.name] = keys
 	}
 	return stages
-}
-
-// Check is what a stage's Checker works with.
-type Check struct {
-	node  *node
-	graph *Graph
-	ps    *config.Problems
-}
-
-// Errorf reports a fault at a key, which may be dotted, or at the stage if key is empty.
-func (c *Check) Errorf(key, format string, args ...any) {
-	c.node.problem(c.ps, key, fmt.Sprintf(format, args...))
-}
-
-// Given reports whether the graph sets a key, which may be dotted.
-func (c *Check) Given(key string) bool {
-	_, given := c.node.keys.Find(key)
-	return given
-}
-
-// Downstream returns the nearest stage of the given kind that this one feeds, or nil. Only its keys
-// are filled in.
-func (c *Check) Downstream(kind string) Stage { return downstream(c.graph.nodes, c.node, kind) }
-
-// Sends states the item type of the outputs tagged `flow:"same"`, for a stage with no input.
-func (c *Check) Sends(example any) { c.node.sends = reflect.TypeOf(example) }
-
-func (n *node) problem(ps *config.Problems, key, text string) {
-	pos, label := n.pos, n.name
-	if key != "" {
-		label += "." + key
-		if at, _ := n.keys.Find(key); at != n.keys {
-			pos = at.Pos
-		}
-	}
-	ps.Add(pos, "%s: %s", label, text)
-}
-
-// downstream goes by the names in the graph, so it also works before the ports are wired.
-func downstream(nodes []*node, from *node, kind string) Stage {
-	reached := []*node{from}
-	for i := 0; i < len(reached); i++ {
-		for _, n := range nodes {
-			if !slices.Contains(reached, n) && slices.ContainsFunc(n.refs, func(r reference) bool { return r.stage() == reached[i].name }) {
-				if n.kind.name == kind {
-					return n.stage
-				}
-				reached = append(reached, n)
-			}
-		}
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 
 	"github.com/flow/flow/internal/suggest"
@@ -34,6 +35,9 @@ func (g *Graph) addPeek(opts Options) (*node, error) {
 	var names []string
 	for _, from := range g.nodes {
 		for i, p := range from.outputs {
+			if p.item.Implements(reflect.TypeFor[Lockstep]()) {
+				continue
+			}
 			name := from.name + "." + p.name
 			if i == 0 && p.name == "out" {
 				name = from.name
@@ -56,5 +60,5 @@ func (g *Graph) addPeek(opts Options) (*node, error) {
 			fix = fmt.Sprintf("it has several: name one, such as %q", name)
 		}
 	}
-	return nil, &GraphError{[]string{fmt.Sprintf("the graph has no output %q; %s", opts.Until, fix)}}
+	return nil, &GraphError{[]string{fmt.Sprintf("the graph has no data output %q; %s", opts.Until, fix)}}
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/flow/flow/internal/suggest"
 	"github.com/flow/flow/pipeline/internal/config"
@@ -22,6 +24,11 @@ type Options struct {
 	Pins map[string]json.RawMessage
 	// Notice receives what a stage has to tell the user. It may be called from any goroutine.
 	Notice func(stage, text string)
+	// Trace, if set, gets each stretch that a stage spends "starved", "blocked" or "working", and
+	// those from [Env.Tracer]. It is called from many goroutines.
+	Trace func(stage, state string, start time.Time, length time.Duration)
+	// Watch, if set, gets the run before any stage plans, so that its Stats can be shown meanwhile.
+	Watch func(*Run)
 	// Peek, if set, gets the items that the stage or "stage.port" Until puts out, with their Info,
 	// until it returns false. Stages may then leave out work that only later runs would gain from.
 	Peek func(ctx context.Context, item, info any) (more bool, err error)
@@ -33,7 +40,7 @@ type planning struct {
 	planned    bool
 	planErr    error
 	goal       bool
-	runs       bool
+	runs       atomic.Bool
 	perItem    bool
 	parts      []Part
 	extraLines []string
@@ -65,6 +72,12 @@ func (g *Graph) Plan(ctx context.Context, opts Options) (*Run, error) {
 	}
 	r.nodes = slices.DeleteFunc(slices.Clone(g.nodes), func(n *node) bool { return !slices.Contains(r.nodes, n) })
 
+	for _, n := range r.nodes {
+		n.meter.trace(n.name, opts.Trace)
+	}
+	if opts.Watch != nil {
+		opts.Watch(r)
+	}
 	var errs []error
 	for _, goal := range goals {
 		errs = append(errs, r.plan(ctx, goal))
@@ -74,13 +87,11 @@ func (g *Graph) Plan(ctx context.Context, opts Options) (*Run, error) {
 	}
 	for _, goal := range goals {
 		goal.walk(func(n *node) bool {
-			first := !n.runs
-			n.runs = true
-			return first && !n.complete
+			return !n.runs.Swap(true) && !n.complete
 		})
 	}
 	for _, n := range r.nodes {
-		if n.runs && !n.complete {
+		if n.runs.Load() && !n.complete {
 			for _, l := range n.inputs {
 				l.from.readers = append(l.from.readers, l)
 			}
@@ -108,22 +119,28 @@ func (r *Run) goals() ([]*node, error) {
 		n, err := r.graph.addPeek(r.opts)
 		return []*node{n}, err
 	}
-	var goals []*node
+	if goals := r.graph.goals(r.opts.Until); len(goals) > 0 {
+		return goals, nil
+	}
 	var names []string
 	for _, n := range r.graph.nodes {
 		names = append(names, n.name, n.kind.name)
-		read := slices.ContainsFunc(r.graph.nodes, func(m *node) bool {
+	}
+	slices.Sort(names)
+	fix := suggest.Fix(r.opts.Until, slices.Compact(names))
+	return nil, &GraphError{[]string{fmt.Sprintf("--until: the graph has no stage or kind %q; %s", r.opts.Until, fix)}}
+}
+
+func (g *Graph) goals(until string) (goals []*node) {
+	for _, n := range g.nodes {
+		read := slices.ContainsFunc(g.nodes, func(m *node) bool {
 			return slices.ContainsFunc(m.inputs, func(l *link) bool { return l.from.node == n })
 		})
-		if until := r.opts.Until; until == "" && !read || until == n.name || until == n.kind.name {
+		if until == "" && !read || until == n.name || until == n.kind.name {
 			goals = append(goals, n)
 		}
 	}
-	if len(goals) == 0 {
-		slices.Sort(names)
-		return nil, &GraphError{[]string{fmt.Sprintf("--until: the graph has no stage or kind %q; %s", r.opts.Until, suggest.Fix(r.opts.Until, slices.Compact(names)))}}
-	}
-	return goals, nil
+	return goals
 }
 
 func (r *Run) plan(ctx context.Context, n *node) error {
@@ -190,7 +207,7 @@ func (p *Plan) Given(key string) bool {
 }
 
 // Feeds reports whether a stage of the given kind is downstream of this one and part of the run.
-func (p *Plan) Feeds(kind string) bool { return downstream(p.run.nodes, p.node, kind) != nil }
+func (p *Plan) Feeds(kind string) bool { return feeds(p.run.nodes, p.node, kind) }
 
 // Peeking reports whether the run only shows a stage's first items.
 func (p *Plan) Peeking() bool { return p.run.opts.Peek != nil }

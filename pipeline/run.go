@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // ErrStopped is the error of a run that ended early because [Run.Stop] was called.
@@ -69,7 +70,7 @@ func (r *Run) Start(ctx context.Context) error {
 
 	var wg sync.WaitGroup
 	for _, n := range r.nodes {
-		if !n.runs {
+		if !n.runs.Load() {
 			continue
 		}
 		wg.Go(func() {
@@ -100,6 +101,9 @@ func (r *Run) Start(ctx context.Context) error {
 func (n *node) execute(ctx context.Context, env *Env) error {
 	n.meter.begin()
 	defer n.meter.end()
+	if trace := env.Tracer(); trace != nil {
+		defer func(start time.Time) { trace("running", start, time.Since(start)) }(time.Now())
+	}
 	err := protect(func() error { return n.stage.Run(ctx, env) })
 	if err == nil && slices.ContainsFunc(n.inputs, func(l *link) bool {
 		return l.from.item.Implements(reflect.TypeFor[Lockstep]()) && l.from.node.meter.running()

@@ -42,7 +42,7 @@ func (r *Run) Stats() []Stats {
 	for i, n := range r.nodes {
 		m := &n.meter
 		s := Stats{
-			Name: n.name, Kind: n.kind.name, Runs: n.runs, Records: m.records.Load(), Bytes: m.bytes.Load(),
+			Name: n.name, Kind: n.kind.name, Runs: n.runs.Load(), Records: m.records.Load(), Bytes: m.bytes.Load(),
 			Starved: m.starved.get(), Blocked: m.blocked.get(),
 		}
 		m.mu.Lock()
@@ -71,10 +71,27 @@ type meter struct {
 	firstTime    time.Time
 }
 
-type stopwatch struct{ total atomic.Int64 }
+type stopwatch struct {
+	total atomic.Int64
+	trace func(time.Time, time.Duration)
+}
 
-func (s *stopwatch) since(start time.Time) { s.total.Add(int64(time.Since(start))) }
-func (s *stopwatch) get() time.Duration    { return time.Duration(s.total.Load()) }
+func (s *stopwatch) since(start time.Time) {
+	length := time.Since(start)
+	if s.total.Add(int64(length)); s.trace != nil {
+		s.trace(start, length)
+	}
+}
+
+func (s *stopwatch) get() time.Duration { return time.Duration(s.total.Load()) }
+
+func (m *meter) trace(stage string, to func(stage, state string, start time.Time, length time.Duration)) {
+	for state, s := range map[string]*stopwatch{"starved": &m.starved, "blocked": &m.blocked, "working": &m.worked} {
+		if to != nil {
+			s.trace = func(start time.Time, length time.Duration) { to(stage, state, start, length) }
+		}
+	}
+}
 
 func (m *meter) begin() {
 	m.mu.Lock()

@@ -59,8 +59,9 @@ type Row struct {
 	Columns [][]any
 }
 
-// Rows is a run of rows.
+// Rows is a run of rows. Part is the part of the source that their last documents came from.
 type Rows struct {
+	Part  int
 	Items []Row
 }
 
@@ -72,7 +73,7 @@ type Chunk interface {
 
 func (b Bytes) part() int { return b.Part }
 func (d Docs) part() int  { return d.Part }
-func (Rows) part() int    { return 0 }
+func (r Rows) part() int  { return r.Part }
 
 // Size counts the files that end in the piece, and its bytes.
 func (b Bytes) Size() (records, bytes int) {
@@ -165,8 +166,20 @@ type Info struct {
 	RowLength int `json:"row_length,omitempty"`
 	// Tokenizer made the ids. It is nil before tokenizing.
 	Tokenizer *tokenizer.Tokenizer `json:"-"`
+	// ChatTemplate is the template that the graph gave instead of the tokenizer's own, if it did.
+	ChatTemplate string `json:"chat_template,omitempty"`
 	// AddedTokens are the ids that `add_tokens` created.
 	AddedTokens []int32 `json:"added_tokens,omitempty"`
+
+	// rows and tokens are the size of a dataset, or zero while its cache is not built.
+	rows   int
+	tokens int64
+	// byFile says that batches keep to the order of the input files.
+	byFile bool
+	// mixed says that the rows come from a mix.
+	mixed bool
+	// batchSize is the most rows in a batch, and batches their number in an epoch, if rows is known.
+	batchSize, batches int
 }
 
 // InfoOf returns the Info of an input, from Plan on.

@@ -4,5 +4,8 @@ import "github.com/flow/flow/pipeline"
 
 // Kinds returns the built-in stages, in the order of a typical graph.
 func Kinds() []pipeline.Kind {
-	return []pipeline.Kind{filterKind, dedupKind, splitKind}
+	return []pipeline.Kind{
+		fetchKind, decompressKind, parseKind, filterKind, dedupKind, tokenizeKind, splitKind, packKind, cacheKind,
+		mixKind, batchKind, stepKind, evalKind, sampleKind, checkpointKind,
+	}
 }

@@ -7,13 +7,17 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
 const marker = ".tmp-"
+
+var tempName = regexp.MustCompile(`^\..+\.tmp-[A-Z2-7]{12}$`)
 
 // TempName returns an unused hidden name beside path. It is random, not locked, because on some
 // network file systems a lock succeeds for everyone.
@@ -23,7 +27,12 @@ func TempName(path string) string {
 
 // IsTemp reports whether the base name came from TempName.
 func IsTemp(name string) bool {
-	return strings.HasPrefix(name, ".") && strings.Contains(name, marker)
+	return tempName.MatchString(name)
+}
+
+// IsTempOf reports whether the base name came from TempName(path).
+func IsTempOf(name, path string) bool {
+	return strings.HasPrefix(name, "."+filepath.Base(path)+marker)
 }
 
 // Write creates or replaces path with what fill writes. If fill fails, nothing changes.
@@ -116,6 +125,33 @@ func ReplaceDir(from, to string) error {
 		return err
 	}
 	return os.RemoveAll(old)
+}
+
+// WriteDir creates or replaces the folder at path with the one that fill writes.
+func WriteDir(path string, fill func(temp string) error) error {
+	temp := TempName(path)
+	err := os.MkdirAll(temp, 0o777)
+	if err == nil {
+		err = fill(temp)
+	}
+	if err == nil {
+		err = ReplaceDir(temp, path)
+	}
+	if err != nil {
+		_ = os.RemoveAll(temp)
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+// Sweep removes what interrupted writes left in dir. The caller must be the only writer there.
+func Sweep(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if IsTemp(e.Name()) {
+			_ = os.RemoveAll(filepath.Join(dir, e.Name()))
+		}
+	}
 }
 
 // RemoveDir removes a folder without ever leaving a part of it under its own name.

@@ -350,6 +350,7 @@ func TestMemoryIsFlat(t *testing.T) {
 	}
 	tensors, resident := run(1, 500)
 	tensorsAfter, residentAfter := run(501, 2000)
+	t.Log("resident set:", resident, "then", residentAfter)
 	if tensorsAfter != tensors || residentAfter > resident+8<<20 {
 		t.Errorf("tensors went from %d to %d bytes, and the resident set from %d to %d", tensors, tensorsAfter, resident, residentAfter)
 	}

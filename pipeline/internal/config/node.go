@@ -87,6 +87,19 @@ func (n *Node) Keys() []string {
 	return keys
 }
 
+// Clone returns a copy that shares nothing.
+func (n *Node) Clone() *Node {
+	c := *n
+	c.Items, c.Entries = slices.Clone(n.Items), slices.Clone(n.Entries)
+	for i, item := range c.Items {
+		c.Items[i] = item.Clone()
+	}
+	for i, e := range c.Entries {
+		c.Entries[i].Value = e.Value.Clone()
+	}
+	return &c
+}
+
 func (n *Node) index(key string) int {
 	if n == nil {
 		return -1
