@@ -24,6 +24,9 @@ type Bytes struct {
 	Last bool
 }
 
+// NoLabel marks a position with nothing to predict, as in transformers.
+const NoLabel = -100
+
 // Doc is one document. Info says which fields are in use.
 type Doc struct {
 	// Text is the document before tokenizing.
@@ -33,6 +36,13 @@ type Doc struct {
 	IDs    []int32
 	// Mask says for each id whether the model learns to predict it. It is nil unless Info.Masked.
 	Mask []bool
+	// Segments has each id's token type, and Next is 0 if the second sentence follows the first and 1
+	// if it is random. Both are set only if Info.Paired.
+	Segments []int32
+	Next     int32
+	// Labels has, for each id, the token that an encoder must predict there, or NoLabel. It is nil
+	// unless Info.Labelled.
+	Labels []int32
 	// TextHash stands in for Text after tokenizing, so that no split depends on the tokenizer.
 	TextHash uint64
 	// Columns has a value for each of Info.Columns: nil, or a string, int64, float64 or bool.
@@ -55,6 +65,10 @@ type Row struct {
 	Lengths []int32
 	// Mask says for each id whether the model learns to predict it. It is nil unless Info.Masked.
 	Mask []bool
+	// Segments has each id's token type, and Next each piece's Doc.Next. They are nil unless Info.Paired.
+	Segments, Next []int32
+	// Labels is as Doc.Labels.
+	Labels []int32
 	// Columns has, for each piece, the columns of its document. It is nil if there are none.
 	Columns [][]any
 }
@@ -99,10 +113,12 @@ func (r Rows) Size() (records, bytes int) {
 	return len(r.Items), bytes
 }
 
-func (d *Doc) size() int { return len(d.Text) + 4*len(d.IDs) + len(d.Mask) + columnBytes(d.Columns) }
+func (d *Doc) size() int {
+	return len(d.Text) + 4*(len(d.IDs)+len(d.Segments)+len(d.Labels)) + len(d.Mask) + columnBytes(d.Columns)
+}
 
 func (r *Row) size() int {
-	bytes := 4*len(r.IDs) + 4*len(r.Lengths) + len(r.Mask)
+	bytes := 4*(len(r.IDs)+len(r.Lengths)+len(r.Segments)+len(r.Next)+len(r.Labels)) + len(r.Mask)
 	for _, columns := range r.Columns {
 		bytes += columnBytes(columns)
 	}
@@ -157,6 +173,10 @@ type Info struct {
 	// Masked is true if only some tokens are targets, as in a chat. Such a document is never split
 	// between rows.
 	Masked bool `json:"masked,omitempty"`
+	// Paired is true if each document is a sentence pair, and Labelled if its tokens are masked already.
+	// Neither kind is split between rows.
+	Paired   bool `json:"paired,omitempty"`
+	Labelled bool `json:"labelled,omitempty"`
 	// Ended is true if each document already ends as it should, so that pack adds no EOS.
 	Ended bool `json:"ended,omitempty"`
 	// Hashed is true if Doc.TextHash is set.
