@@ -176,6 +176,9 @@ func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.folder
 // IsSpecial reports whether id is a special token.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.addedByID[id].Special }
 
+// IsAdded reports whether id is an added token, special or not: one found whole in a text.
+func (t *Tokenizer) IsAdded(id int32) bool { return t.addedByID[id].Content != "" }
+
 // Decode returns the text of ids. Those that have no token are left out.
 func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 	tokens := make([]string, 0, len(ids))
