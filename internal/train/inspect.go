@@ -33,6 +33,10 @@ type Facts struct {
 	EOS                   []int32
 	BOS                   int32
 	Parameters, Trainable int64
+	// Encoder is a model that fills in masked tokens, and NextSentence one whose architecture has that head.
+	Encoder, NextSentence bool
+	// TokenTypes is the number of segments that an encoder tells apart.
+	TokenTypes int
 
 	opts      Options
 	model     *model.Model

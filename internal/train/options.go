@@ -24,8 +24,10 @@ type Options struct {
 	Resume string
 	// Random starts from fresh weights.
 	Random bool
-	// Frozen allows only Loss and Generate, which then run faster in less memory.
+	// Frozen allows only Evaluate, Generate and Fill, which then run faster in less memory.
 	Frozen bool
+	// Objective is causal, mlm or mlm+nsp. Empty means causal for a decoder and mlm for an encoder.
+	Objective string
 	// Config overrides keys of config.json. A key that the architecture does not read is an error.
 	Config map[string]any
 	// Vocab grows the embedding and the head to this many tokens if they have fewer.
@@ -96,9 +98,35 @@ type Row struct {
 	IDs []int32
 	// Lengths are those of the row's documents, and sum to len(IDs). Nil means one document.
 	Lengths []int32
-	// Mask says of each token whether it is a target. Nil means all are. A sequence's first token
-	// never is, because nothing comes before it.
+	// Mask says of each token whether it is a decoder's target. Nil means all are. A sequence's first
+	// token never is, because nothing comes before it.
 	Mask []bool
+	// Segments are an encoder's token types. Nil means all are 0.
+	Segments []int32
+	// Labels hold the token that an encoder must predict at each position, or NoLabel.
+	Labels []int32
+	// Next holds a label for each document: 0 if its second part follows its first, 1 if it is random,
+	// or NoLabel. Only the objective mlm+nsp reads it.
+	Next []int32
+}
+
+// NoLabel marks a position or a document with nothing to predict.
+const NoLabel = -100
+
+// Scores add up the predictions on some rows.
+type Scores struct {
+	// Sum is the loss summed over the Targets. Correct counts those that came first, for encoders only.
+	Sum              float64
+	Targets, Correct int
+	// NextSum is the next-sentence loss summed over the Pairs.
+	NextSum            float64
+	Pairs, NextCorrect int
+}
+
+// Prediction is a token that could fill a blank.
+type Prediction struct {
+	ID          int32
+	Probability float64
 }
 
 // Result describes one step.
