@@ -39,6 +39,8 @@ type Tokenizer struct {
 	fresh       []int32
 	size        int
 	special     Special
+	pair        []spec.Piece
+	words       func() []wordEdges
 	fingerprint func() string
 }
 
@@ -88,9 +90,10 @@ func (t *Tokenizer) build(addTokens []string) (err error) {
 	}
 	t.fingerprint = sync.OnceValue(func() string {
 		hash := sha256.New()
-		s.Digest(hash, revision, t.special, t.folder.SplitSpecial)
+		s.Digest(hash, revision, t.special, t.pair, t.folder.SplitSpecial, t.folder.CutLeft)
 		return hex.EncodeToString(hash.Sum(nil))
 	})
+	t.words = sync.OnceValue(t.findWordEdges)
 	return t.findSpecial()
 }
 
@@ -115,15 +118,24 @@ func (t *Tokenizer) add(tokens []string) error {
 }
 
 func (t *Tokenizer) findSpecial() error {
-	prefix, suffix, err := t.folder.Spec.Template()
+	layout, err := t.folder.Spec.Layout()
 	if err != nil {
 		return err
 	}
-	for _, id := range slices.Concat(prefix, suffix) {
-		if id < 0 || int(id) >= t.size {
-			return fmt.Errorf("post_processor adds id %d, but there are only %d tokens", id, t.size)
+	for _, piece := range slices.Concat(layout.Single, layout.Pair) {
+		if int(piece.ID) >= t.size {
+			return fmt.Errorf("post_processor adds id %d, but there are only %d tokens", piece.ID, t.size)
 		}
 	}
+	var prefix, suffix []int32
+	for _, piece := range layout.Single {
+		if piece.ID == spec.FirstText {
+			prefix, suffix = suffix, nil
+		} else {
+			suffix = append(suffix, piece.ID)
+		}
+	}
+	t.pair = layout.Pair
 	id := func(name string) int32 {
 		if id, ok := t.addedIDs[t.folder.Named[name]]; ok {
 			return id

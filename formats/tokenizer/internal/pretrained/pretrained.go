@@ -40,6 +40,7 @@ type Folder struct {
 	ChatTemplate string
 	SplitSpecial bool // special tokens in a text are ordinary text
 	CleanUp      bool // decoding drops the spaces before punctuation
+	CutLeft      bool // truncation keeps the end of a text
 
 	dir     string // empty for a tokenizer.json that stands alone
 	class   string
@@ -105,6 +106,9 @@ func (f *Folder) resolve() (err error) {
 		return err
 	}
 	f.SplitSpecial = f.flag("split_special_tokens", false)
+	var truncation struct{ Direction string }
+	_ = json.Unmarshal(f.Spec.Truncation, &truncation) // often absent
+	f.CutLeft = strings.EqualFold(cmp.Or(f.config.text("truncation_side"), truncation.Direction), "left")
 	f.CleanUp = f.flag("clean_up_tokenization_spaces", false) && (f.Spec.Model.Type != "BPE" ||
 		f.flag("clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output", false))
 	if f.flag("fix_mistral_regex", false) {
