@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -60,7 +61,7 @@ func (a *app) eval(ctx context.Context, f *graphFlags, model string) error {
 	}
 	for _, s := range r.Stages {
 		if s.Kind == "eval" {
-			a.say("%s: loss %.4f, perplexity %.2f", s.Name, s.Facts["loss"], s.Facts["perplexity"])
+			a.say("%s: %s", s.Name, strings.Join(s.phrases(), ", "))
 		}
 	}
 	return nil

@@ -90,6 +90,23 @@ func (Batches) PortName() string { return "batches (from batch)" }
 // PerEpoch returns the number of batches in an epoch.
 func (b Batches) PerEpoch() int { return b.perEpoch }
 
+// mapRows returns the batches with f applied to each row. f gets the row's place, must depend on
+// nothing else that changes, and must not write to the row's slices.
+func (b Batches) mapRows(f func(row Row, epoch, index int) Row) Batches {
+	open := b.data.open
+	b.data.open = func(o ordering) cursor {
+		next := open(o)
+		return func(epoch, index int) (Row, error) {
+			row, err := next(epoch, index)
+			if err != nil {
+				return row, err
+			}
+			return f(row, epoch, index), nil
+		}
+	}
+	return b
+}
+
 // Read yields the batches from..to-1, counted from 0, reading a few ahead. An error is the last
 // thing yielded.
 func (b Batches) Read(ctx context.Context, from, to int) iter.Seq2[[]Row, error] {

@@ -31,13 +31,13 @@ const NoLabel = -100
 type Doc struct {
 	// Text is the document before tokenizing.
 	Text string
-	// Prompt is how many bytes at the start of Text are the prompt, for Prompts.
+	// Prompt is how many bytes at the start of Text are the prompt, for Prompts, or the first part, for Pairs.
 	Prompt int
 	IDs    []int32
 	// Mask says for each id whether the model learns to predict it. It is nil unless Info.Masked.
 	Mask []bool
 	// Segments has each id's token type, and Next is 0 if the second sentence follows the first and 1
-	// if it is random. Both are set only if Info.Paired.
+	// if it is random. Both are set only if Info.Paired, and Segments only for Tokens.
 	Segments []int32
 	Next     int32
 	// Labels has, for each id, the token that an encoder must predict there, or NoLabel. It is nil
@@ -153,6 +153,8 @@ const (
 	Text Content = "text"
 	// Prompts is a prompt and its completion, joined in Doc.Text and parted at Doc.Prompt.
 	Prompts Content = "prompts"
+	// Pairs is two sentences, joined in Doc.Text and parted at Doc.Prompt.
+	Pairs Content = "pairs"
 	// Messages is a conversation in Doc.Text, as a JSON list of {"role":…,"content":…}.
 	Messages Content = "messages"
 	// Tokens is token ids in Doc.IDs.
@@ -177,6 +179,8 @@ type Info struct {
 	// Neither kind is split between rows.
 	Paired   bool `json:"paired,omitempty"`
 	Labelled bool `json:"labelled,omitempty"`
+	// PairLength is the most tokens that tokenize leaves in a pair.
+	PairLength int `json:"pair_length,omitempty"`
 	// Ended is true if each document already ends as it should, so that pack adds no EOS.
 	Ended bool `json:"ended,omitempty"`
 	// Hashed is true if Doc.TextHash is set.
@@ -201,6 +205,9 @@ type Info struct {
 	// batchSize is the most rows in a batch, and batches their number in an epoch, if rows is known.
 	batchSize, batches int
 }
+
+// whole reports whether a document loses its meaning when it is split between rows.
+func (info Info) whole() bool { return info.Masked || info.Paired || info.Labelled }
 
 // InfoOf returns the Info of an input, from Plan on.
 func InfoOf(in interface{ Info() any }) Info {

@@ -1,11 +1,13 @@
 package stages
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 
+	"github.com/flow/flow/formats/tokenizer"
 	"github.com/flow/flow/internal/checkpoint"
 	"github.com/flow/flow/internal/metrics"
 	"github.com/flow/flow/internal/train"
@@ -47,6 +49,18 @@ type course struct {
 func courseOf(in pipeline.In[Step]) course {
 	c, _ := in.Info().(course)
 	return c
+}
+
+// tokenizer returns that of the training data, or else the model's own.
+func (c course) tokenizer(ctx context.Context, p *pipeline.Plan) (*tokenizer.Tokenizer, error) {
+	if c.data.Tokenizer != nil {
+		return c.data.Tokenizer, nil
+	}
+	tok, err := c.model.source.Tokenizer(ctx)
+	if tok == nil && err == nil {
+		err = p.Errorf("", "%s has no tokenizer to read this stage's texts with", c.model.name)
+	}
+	return tok, err
 }
 
 // training is the state that the step shares with the stages after it. Only the stage that holds
@@ -144,7 +158,7 @@ func (p *plateau) exhausted(patience int) bool { return patience > 0 && p.Since 
 func trainRows(rows []Row) []train.Row {
 	out := make([]train.Row, len(rows))
 	for i, r := range rows {
-		out[i] = train.Row{IDs: r.IDs, Lengths: r.Lengths, Mask: r.Mask}
+		out[i] = train.Row{IDs: r.IDs, Lengths: r.Lengths, Mask: r.Mask, Segments: r.Segments, Labels: r.Labels, Next: r.Next}
 	}
 	return out
 }

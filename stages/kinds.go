@@ -5,7 +5,7 @@ import "github.com/flow/flow/pipeline"
 // Kinds returns the built-in stages, in the order of a typical graph.
 func Kinds() []pipeline.Kind {
 	return []pipeline.Kind{
-		fetchKind, decompressKind, parseKind, filterKind, dedupKind, tokenizeKind, splitKind, packKind, cacheKind,
-		mixKind, batchKind, stepKind, evalKind, sampleKind, checkpointKind,
+		fetchKind, decompressKind, parseKind, filterKind, dedupKind, pairKind, tokenizeKind, splitKind, packKind, cacheKind,
+		mixKind, batchKind, maskKind, stepKind, evalKind, sampleKind, probeKind, checkpointKind,
 	}
 }

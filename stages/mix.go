@@ -42,6 +42,9 @@ func (s *mix) Plan(_ context.Context, p *pipeline.Plan) error {
 		} else if !sameTokenizer(info, out) {
 			return p.Errorf("in", "%s and %s were made by different tokenizers; tokenize both with one", s.In[0].From(), in.From())
 		}
+		if info.Paired != out.Paired || info.Labelled != out.Labelled {
+			return p.Errorf("in", "of %s and %s only one holds pairs or masked tokens; mix rows of one kind", s.In[0].From(), in.From())
+		}
 		if !slices.Equal(info.Columns, out.Columns) {
 			out.Columns = nil
 		}

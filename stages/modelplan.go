@@ -34,7 +34,10 @@ func planModel(ctx context.Context, p *pipeline.Plan, keys *stepKeys, data Info)
 	if m.options.BatchSize = data.batchSize; len(data.AddedTokens) > 0 {
 		m.options.Vocab, m.options.NewTokens = data.Tokenizer.Size(), data.AddedTokens
 	}
-	if m.facts, err = train.Inspect(m.options); err != nil {
+	if m.facts, err = train.Inspect(m.options); err == nil && m.chooseObjective(data) {
+		m.facts, err = train.Inspect(m.options)
+	}
+	if err != nil {
 		var errs []error
 		for _, err := range unjoin(err) {
 			key, text := keyOf(err)
@@ -55,9 +58,26 @@ func planModel(ctx context.Context, p *pipeline.Plan, keys *stepKeys, data Info)
 	return m, p.Pin(m.source.Pin())
 }
 
+// chooseObjective adds next-sentence prediction if the graph is silent and the data has its labels.
+func (m *modelPlan) chooseObjective(data Info) (changed bool) {
+	if changed = m.options.Objective == "" && m.facts.NextSentence && data.Paired; changed {
+		m.options.Objective = withNextSentence
+	}
+	return changed
+}
+
+const withNextSentence = "mlm+nsp"
+
 // takes returns an error unless the model can be given the rows.
 func (m *modelPlan) takes(data Info) error {
-	if data.RowLength > m.facts.Positions {
+	switch {
+	case m.facts.Encoder && !data.Labelled:
+		return fmt.Errorf("%s is an encoder, and learns from masked tokens; put a mask stage after batch", m.name)
+	case !m.facts.Encoder && (data.Labelled || data.Paired):
+		return fmt.Errorf("%s is a decoder, but the rows are masked or paired for an encoder; remove mask and pair, or choose an encoder", m.name)
+	case m.options.Objective == withNextSentence && !data.Paired:
+		return fmt.Errorf("the objective is %s, but the rows have no next-sentence labels; add a pair stage, or set step.objective to mlm", withNextSentence)
+	case data.RowLength > m.facts.Positions:
 		return fmt.Errorf("rows have up to %d tokens, but %s has %d positions; lower pack.length", data.RowLength, m.name, m.facts.Positions)
 	}
 	tok := data.Tokenizer

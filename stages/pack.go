@@ -16,13 +16,15 @@ type pack struct {
 	In       pipeline.In[Docs]
 	Out      pipeline.Out[Rows]
 	Length   int    `yaml:"length" flow:"required" min:"2" max:"16777216" help:"Most tokens in a row."`
-	Mode     string `yaml:"mode" enum:"concat,fit,single" help:"concat fills rows in order (the default for text), fit packs whole documents tightly (the default for chats and prompts), single puts one in a row."`
-	Overflow string `yaml:"overflow" enum:"split,truncate,drop,fail" help:"What happens to a document longer than a row. The default is split, but truncate with single and for chats and prompts."`
+	Mode     string `yaml:"mode" enum:"concat,fit,single" help:"concat fills rows in order (the default for text), fit packs whole documents tightly (the default for chats, prompts and pairs), single puts one in a row."`
+	Overflow string `yaml:"overflow" enum:"split,truncate,drop,fail" help:"What happens to a document longer than a row. The default is split, but truncate with single and for chats and prompts, and fail for pairs and masked shards."`
 	EOS      string `yaml:"eos" help:"true ends each text with the tokenizer's EOS token, false adds nothing, and anything else names the token to use."`
 
 	info Info
 	// eos is empty or the one id that ends a document, and bos what starts a continued piece.
 	eos, bos []int32
+	// suffix is what the tokenizer puts after a text, which the reference keeps when it truncates.
+	suffix []int32
 }
 
 func (s *pack) Plan(_ context.Context, p *pipeline.Plan) error {
@@ -30,22 +32,15 @@ func (s *pack) Plan(_ context.Context, p *pipeline.Plan) error {
 	if s.info.Content != Tokens {
 		return p.Errorf("in", "pack takes tokens, but %s gives %s; put tokenize before it", s.In.From(), s.info.Content)
 	}
-	switch {
-	case !s.info.Masked:
-		s.Mode = cmp.Or(s.Mode, "concat")
-	case s.Mode == "concat":
-		return p.Errorf("mode", "concat would part answers from their prompts; use fit or single")
-	case s.Overflow == "split":
-		return p.Errorf("overflow", "split would part answers from their prompts; use truncate, drop or fail")
-	default:
-		s.Mode = cmp.Or(s.Mode, "fit")
+	if err := s.chooseMode(p); err != nil {
+		return err
 	}
-	if s.info.Masked || s.Mode == "single" {
-		s.Overflow = cmp.Or(s.Overflow, "truncate")
+	special := s.info.Tokenizer.Special()
+	if s.bos = special.Prefix; !s.info.Masked {
+		s.suffix = special.Suffix
 	}
-	s.Overflow = cmp.Or(s.Overflow, "split")
-	if s.bos = s.info.Tokenizer.Special().Prefix; len(s.bos) >= s.Length {
-		return p.Errorf("length", "the tokenizer starts each text with %d tokens, which leaves no room in a row", len(s.bos))
+	if added := len(s.bos) + len(s.suffix); added >= s.Length {
+		return p.Errorf("length", "the tokenizer adds %d tokens to each text, which leaves no room in a row", added)
 	}
 	out := s.info
 	out.RowLength, out.Hashed, out.rows, out.tokens = s.Length, false, 0, 0
@@ -53,11 +48,32 @@ func (s *pack) Plan(_ context.Context, p *pipeline.Plan) error {
 	return s.chooseEOS(p)
 }
 
+func (s *pack) chooseMode(p *pipeline.Plan) error {
+	mode, overflow, parted := "concat", "split", ""
+	switch {
+	case s.info.Masked:
+		mode, overflow, parted = "fit", "truncate", "answers from their prompts"
+	case s.info.whole():
+		mode, overflow, parted = "fit", "fail", "tokens from their pairs and labels"
+	case s.Mode == "single":
+		overflow = "truncate"
+	}
+	switch s.Mode, s.Overflow = cmp.Or(s.Mode, mode), cmp.Or(s.Overflow, overflow); {
+	case parted != "" && s.Mode == "concat":
+		return p.Errorf("mode", "concat would part %s; use fit or single", parted)
+	case parted != "" && s.Overflow != overflow && s.Overflow != "drop" && s.Overflow != "fail":
+		return p.Errorf("overflow", "%s would part %s; use drop or fail, or remove the key", s.Overflow, parted)
+	case s.info.PairLength > s.Length:
+		return p.Errorf("length", "is less than pair.length, %d; raise it", s.info.PairLength)
+	}
+	return nil
+}
+
 func (s *pack) chooseEOS(p *pipeline.Plan) error {
 	special := s.info.Tokenizer.Special()
 	switch {
 	case s.info.Ended && p.Given("eos"):
-		return p.Errorf("eos", "has no effect on chats, whose template ends each turn; remove it")
+		return p.Errorf("eos", "has no effect on chats, pairs and masked shards, which end as they should; remove it")
 	case s.info.Ended, s.EOS == "false":
 	case s.EOS != "true":
 		id, ok := s.info.Tokenizer.ID(s.EOS)
@@ -117,7 +133,7 @@ type packCounts struct{ empty, tooLong, unanswered, truncated, lost int }
 
 // cut ends a document and applies `overflow` to it. Only concat gets a piece longer than a row.
 func (s *pack) cut(d *Doc, part int, counts *packCounts, add func(piece)) error {
-	p := piece{ids: d.IDs, mask: d.Mask, columns: d.Columns, part: part}
+	p := piece{ids: d.IDs, mask: d.Mask, segments: d.Segments, labels: d.Labels, next: d.Next, columns: d.Columns, part: part}
 	// OPT starts a text with the id that also ends one, so an empty text still needs its EOS.
 	if n := len(d.IDs); len(s.eos) > 0 && (n <= len(s.bos) || d.IDs[n-1] != s.eos[0]) {
 		p.tail = s.eos
@@ -133,7 +149,8 @@ func (s *pack) cut(d *Doc, part int, counts *packCounts, add func(piece)) error 
 		case "truncate":
 			counts.truncated++
 			counts.lost += p.len() - s.Length
-			p, _ = p.split(s.Length, nil)
+			p, _ = p.split(s.Length-len(s.suffix), nil)
+			p.tail = s.suffix
 		}
 	}
 	switch {

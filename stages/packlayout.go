@@ -13,6 +13,9 @@ type piece struct {
 	columns         []any
 	part            int
 	continued       bool
+	// A piece with segments or labels is never split, and has no head or tail.
+	segments, labels []int32
+	next             int32
 }
 
 func (p piece) len() int { return len(p.head) + len(p.ids) + len(p.tail) }
@@ -60,6 +63,10 @@ func (w *rowWriter) put(p piece) {
 			w.row.Mask = append(w.row.Mask, true)
 		}
 	}
+	if w.info.Paired {
+		w.row.Segments, w.row.Next = append(w.row.Segments, p.segments...), append(w.row.Next, p.next)
+	}
+	w.row.Labels = append(w.row.Labels, p.labels...)
 	if len(w.info.Columns) > 0 {
 		w.row.Columns = append(w.row.Columns, p.columns)
 	}
@@ -141,6 +148,7 @@ const (
 func (f *fit) add(p piece) {
 	// The copy lets go of the chunk that the document came in.
 	p.ids, p.mask = slices.Clone(p.ids), slices.Clone(p.mask)
+	p.segments, p.labels = slices.Clone(p.segments), slices.Clone(p.labels)
 	f.window = append(f.window, p)
 	if f.tokens += p.len(); f.tokens >= max(fitWindowTokens, fitWindowRows*f.w.length) {
 		f.flush()

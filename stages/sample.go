@@ -53,15 +53,15 @@ func (s *sample) Check(c *pipeline.Check) {
 
 func (s *sample) Plan(ctx context.Context, p *pipeline.Plan) (err error) {
 	c := courseOf(s.In)
-	if s.seed, s.tok = c.model.options.Seed, c.data.Tokenizer; s.tok == nil {
-		if s.tok, err = c.model.source.Tokenizer(ctx); err != nil {
-			return err
-		} else if s.tok == nil {
-			return p.Errorf("", "%s has no tokenizer to read the prompts with", c.model.name)
-		}
+	if c.model.facts.Encoder {
+		return p.Errorf("", "%s is an encoder, and writes no text; use probe", c.model.name)
 	}
+	if s.tok, err = c.tokenizer(ctx, p); err != nil {
+		return err
+	}
+	s.seed = c.model.options.Seed
 	var template *chat.Template
-	if s.Chat == nil && c.data.Ended || s.Chat != nil && *s.Chat {
+	if s.Chat == nil && c.data.Ended && c.data.Masked || s.Chat != nil && *s.Chat {
 		if template, err = chat.New(s.tok, c.data.ChatTemplate); err != nil {
 			return p.Errorf("chat", "%v", err)
 		}

@@ -65,11 +65,20 @@ func docSchema(info Info) schema[Doc] {
 	} else {
 		s.fields = append(s.fields, scalar("text", "string", func(d *Doc) string { return d.Text }, func(d *Doc, v string) { d.Text = v }))
 	}
-	if info.Content == Prompts {
+	if info.Content == Prompts || info.Content == Pairs {
 		s.fields = append(s.fields, scalar("prompt_bytes", "int64", func(d *Doc) int64 { return int64(d.Prompt) }, func(d *Doc, v int64) { d.Prompt = int(v) }))
 	}
 	if info.Masked {
 		s.fields = append(s.fields, list("loss_mask", "bool", func(d *Doc) *[]bool { return &d.Mask }))
+	}
+	if info.Paired && info.Content == Tokens {
+		s.fields = append(s.fields, list("token_type_ids", "int32", func(d *Doc) *[]int32 { return &d.Segments }))
+	}
+	if info.Paired {
+		s.fields = append(s.fields, scalar("next_sentence_label", "int32", func(d *Doc) int32 { return d.Next }, func(d *Doc, v int32) { d.Next = v }))
+	}
+	if info.Labelled {
+		s.fields = append(s.fields, list("labels", "int32", func(d *Doc) *[]int32 { return &d.Labels }))
 	}
 	if info.Hashed {
 		s.fields = append(s.fields, scalar("text_hash", "uint64", func(d *Doc) uint64 { return d.TextHash }, func(d *Doc, v uint64) { d.TextHash = v }))
@@ -93,6 +102,13 @@ func rowSchema(info Info) schema[Row] {
 	s.count = func(r *Row) cache.Counts { return countOne(len(r.IDs), len(r.Lengths), r.Mask) }
 	if info.Masked {
 		s.fields = append(s.fields, list("loss_mask", "bool", func(r *Row) *[]bool { return &r.Mask }))
+	}
+	if info.Paired {
+		s.fields = append(s.fields, list("token_type_ids", "int32", func(r *Row) *[]int32 { return &r.Segments }),
+			list("next_sentence_label", "int32", func(r *Row) *[]int32 { return &r.Next }))
+	}
+	if info.Labelled {
+		s.fields = append(s.fields, list("labels", "int32", func(r *Row) *[]int32 { return &r.Labels }))
 	}
 	for i, c := range info.Columns {
 		s.fields = append(s.fields, carried(c, i, true, func(r *Row) [][]any {

@@ -12,7 +12,7 @@ import (
 )
 
 var stepKind = pipeline.Define("step", step{stepKeys: stepKeys{
-	Precision: "auto", Device: "auto", Init: "pretrained", Objective: "causal", Isolate: true, Save: true,
+	Precision: "auto", Device: "auto", Init: "pretrained", Isolate: true, Save: true,
 	Optimizer: optimizerKeys{Type: "adamw", LR: 5e-5, Clip: 1},
 	Schedule:  scheduleKeys{Type: "constant"},
 }}).WithRevision(1).Serial().WithHelp("Makes one optimizer step for each batch, on the GPU if there is one.")
@@ -33,7 +33,7 @@ type stepKeys struct {
 	Recompute     bool           `yaml:"recompute" flow:"free" help:"Gradient checkpointing: less memory for about a third more arithmetic."`
 	Init          string         `yaml:"init" enum:"pretrained,random" help:"random starts from fresh weights, and needs only a config.json."`
 	Config        map[string]any `yaml:"config" help:"Overrides keys of the model's config.json, dropout included."`
-	Objective     string         `yaml:"objective" enum:"causal" help:"What the model learns to predict."`
+	Objective     string         `yaml:"objective" enum:"causal,mlm,mlm+nsp" help:"What the model learns to predict. By default what the model and the batches call for."`
 	LoRA          *loraKeys      `yaml:"lora" help:"Freezes the model and trains low-rank updates."`
 	Quantize      *quantizeKeys  `yaml:"quantize" help:"Stores the frozen model in fewer bits. It needs lora."`
 	AnyTokenizer  bool           `yaml:"any_tokenizer" flow:"free" help:"Allows data from another tokenizer than the pretrained model's own."`
@@ -118,7 +118,7 @@ func (k *stepKeys) optimizer() optim.Config {
 // options returns the trainer's options, apart from those that need the model's files or the data.
 func (k *stepKeys) options() train.Options {
 	opts := train.Options{
-		Name: k.Model, Random: k.Init == "random", Frozen: k.onlyEvaluates(), Config: k.Config,
+		Name: k.Model, Random: k.Init == "random", Frozen: k.onlyEvaluates(), Config: k.Config, Objective: k.Objective,
 		Device: k.Device, Threads: k.Threads, Deterministic: k.Deterministic, Precision: k.Precision,
 		MicroBatch: int(k.MicroBatch), Isolate: k.Isolate, Recompute: k.Recompute, Optimizer: k.optimizer(),
 	}

@@ -60,6 +60,7 @@ func (s *step) start(ctx context.Context, env *pipeline.Env) (t *training, err e
 	t = &training{kept: map[string]any{}, scores: map[string]float64{}}
 	opts := s.model.options
 	opts.Notice = func(text string) { env.Notice("%s", text) }
+	opts.Trace = env.Tracer()
 	if !s.onlyEvaluates() {
 		if t.batches, err = s.In.Recv(ctx); err != nil {
 			return nil, err

@@ -27,6 +27,7 @@ type tokenize struct {
 	content  Content
 	tok      *tokenizer.Tokenizer
 	template *chat.Template
+	pairer   *tokenizer.Pairer
 }
 
 func (s *tokenize) Check(c *pipeline.Check) { s.Tokenizer = tokenizerName(c, s.Tokenizer) }
@@ -42,7 +43,7 @@ func (s *tokenize) Plan(ctx context.Context, p *pipeline.Plan) error {
 			return p.Errorf(key, "has no effect, because %s gives no chats; set parse.messages, or remove the key", s.In.From())
 		}
 	}
-	add, err := readTokens(s.AddTokens)
+	add, err := readList(s.AddTokens, "token")
 	if err != nil {
 		return p.Errorf("add_tokens", "%v", err)
 	}
@@ -58,7 +59,13 @@ func (s *tokenize) Plan(ctx context.Context, p *pipeline.Plan) error {
 		}
 		p.Key("chat template", fmt.Sprintf("%016x", textHash(chatTemplate(s.tok, info))))
 	}
-	info.Content, info.Masked, info.Ended, info.Hashed = Tokens, s.content != Text, s.content == Messages, true
+	if s.content == Pairs {
+		if s.pairer, err = s.tok.Pairer(info.PairLength); err != nil {
+			return p.Errorf("in", "%v; raise pair.length", err)
+		}
+	}
+	info.Content, info.Hashed = Tokens, true
+	info.Masked, info.Ended = s.content == Prompts || s.content == Messages, s.content == Messages || s.content == Pairs
 	info.Tokenizer, info.AddedTokens, info.rows, info.tokens = s.tok, s.tok.Added(), 0, 0
 	s.Out.SetInfo(info)
 	return nil
@@ -89,7 +96,8 @@ type tokenized struct {
 }
 
 func (s *tokenize) Run(ctx context.Context, env *pipeline.Env) error {
-	return pipeline.Ordered(ctx, env, s.In.Each, s.newWorker, func(ctx context.Context, t tokenized) error {
+	newWorker := func() func(Docs) (tokenized, error) { return s.newWorker(env) }
+	return pipeline.Ordered(ctx, env, s.In.Each, newWorker, func(ctx context.Context, t tokenized) error {
 		for i, d := range t.refused {
 			if s.OnError == "fail" {
 				return fmt.Errorf("%sis refused: %w; fix it, or set %s.on_error to skip", d.place(), t.reasons[i], env.Name())
@@ -102,9 +110,9 @@ func (s *tokenize) Run(ctx context.Context, env *pipeline.Env) error {
 	})
 }
 
-func (s *tokenize) newWorker() func(Docs) (tokenized, error) {
+func (s *tokenize) newWorker(env *pipeline.Env) func(Docs) (tokenized, error) {
 	enc := s.tok.NewEncoder()
-	var ids []int32
+	var ids, first, second []int32
 	var ends []int
 	return func(in Docs) (tokenized, error) {
 		out := tokenized{docs: Docs{in.Part, make([]Doc, 0, len(in.Items))}}
@@ -112,6 +120,15 @@ func (s *tokenize) newWorker() func(Docs) (tokenized, error) {
 		for _, d := range in.Items {
 			if s.content == Text {
 				ids = enc.Append(ids, d.Text)
+			} else if s.content == Pairs {
+				first, second = enc.AppendBare(first[:0], d.Text[:d.Prompt]), enc.AppendBare(second[:0], d.Text[d.Prompt:])
+				var both []int32
+				both, d.Segments = s.pairer.Join(first, second)
+				if lost := len(first) + len(second) - s.pairer.Room(); lost > 0 {
+					env.Count("truncated", 1)
+					env.Count("tokens_lost", lost)
+				}
+				ids = append(ids, both...)
 			} else if turn, mask, err := s.encodeAnswers(enc, d); err != nil {
 				out.refused, out.reasons = append(out.refused, d), append(out.reasons, err)
 				continue

@@ -12,33 +12,33 @@ import (
 	"github.com/flow/flow/formats/records"
 )
 
-// readTokens returns the value of `add_tokens`: a list as it is, or the entries of a file.
-func readTokens(value any) (tokens []string, err error) {
+// readList returns the value of a key that takes a list or a file with one. noun names an entry.
+func readList(value any, noun string) (entries []string, err error) {
 	switch v := value.(type) {
 	case nil:
 		return nil, nil
 	case string:
-		if tokens, err = readTokenFile(v); errors.Is(err, os.ErrNotExist) {
-			err = fmt.Errorf("%w; one token is written as a list: [%q]", err, v)
+		if entries, err = readListFile(v); errors.Is(err, os.ErrNotExist) {
+			err = fmt.Errorf("%w; one %s is written as a list: [%q]", err, noun, v)
 		}
 	case []any:
 		for _, item := range v {
-			token, ok := item.(string)
-			if !ok || token == "" {
-				return nil, fmt.Errorf("entry %d (%v) is no token; put each in quotes", len(tokens)+1, item)
+			entry, ok := item.(string)
+			if !ok || entry == "" {
+				return nil, fmt.Errorf("entry %d (%v) is no %s; put each in quotes", len(entries)+1, item, noun)
 			}
-			tokens = append(tokens, token)
+			entries = append(entries, entry)
 		}
 	default:
-		err = errors.New("want a list of tokens, or the path of a file with them")
+		err = fmt.Errorf("want a list of %ss, or the path of a file with them", noun)
 	}
-	if err == nil && len(tokens) == 0 {
-		err = errors.New("has no tokens; remove the key")
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("has no %ss; add some", noun)
 	}
-	return tokens, err
+	return entries, err
 }
 
-func readTokenFile(path string) (tokens []string, err error) {
+func readListFile(path string) (entries []string, err error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func readTokenFile(path string) (tokens []string, err error) {
 	for {
 		block, err := reader.Next()
 		if errors.Is(err, io.EOF) {
-			return tokens, nil
+			return entries, nil
 		} else if err != nil {
 			return nil, err
 		}
@@ -70,7 +70,7 @@ func readTokenFile(path string) (tokens []string, err error) {
 			return nil, &rejects[0]
 		}
 		for _, r := range found {
-			tokens = append(tokens, r.Text)
+			entries = append(entries, r.Text)
 		}
 	}
 }
