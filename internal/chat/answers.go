@@ -47,8 +47,8 @@ func (t *Template) Encode(enc *tokenizer.Encoder, messages []Message) (ids []int
 		if to < len(before) {
 			to = min(to+1, len(ids))
 		}
-		for j := range mask[from:max(from, t.afterStop(ids, to))] {
-			mask[from+j] = true
+		for end := t.afterStop(ids, to); from < end; from++ {
+			mask[from] = true
 		}
 	}
 	if !slices.Contains(mask, true) {
@@ -62,7 +62,7 @@ func (t *Template) Encode(enc *tokenizer.Encoder, messages []Message) (ids []int
 func (t *Template) locate(text string, messages []Message, i int) (start, end int, err error) {
 	start, tail := len(text), len(text)
 	changed := slices.Clone(messages)
-	// Noncharacters. Two are tried only if the text has the first.
+	// The marks are noncharacters. The second is needed only if the text holds the first.
 	for _, mark := range []string{"\ufdd0", "\U0001fffe"} {
 		changed[i].Content = mark
 		other, err := t.Render(changed, false)
@@ -89,13 +89,12 @@ func (t *Template) locate(text string, messages []Message, i int) (start, end in
 
 // afterStop moves a position past the token that ends a turn, if only white space lies before it.
 func (t *Template) afterStop(ids []int32, at int) int {
-	special := t.tok.Special()
 	for i := at; i < len(ids); i++ {
 		switch id := ids[i]; {
-		case id == special.EOS:
+		case id == t.special.EOS:
 			return i + 1
 		case strings.TrimSpace(t.tok.Decode(ids[i:i+1], false)) == "":
-		case t.tok.IsAdded(id) && id != special.BOS:
+		case t.tok.IsAdded(id) && id != t.special.BOS:
 			return i + 1
 		default:
 			return at
