@@ -2,7 +2,9 @@ package stages
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -38,14 +40,28 @@ func (s *decompress) Check(c *pipeline.Check) {
 
 func (s *decompress) Plan(_ context.Context, p *pipeline.Plan) error {
 	p.PerItem()
+	if packed, ok := s.In.Info().(firstFile); ok {
+		s.Out.SetInfo(firstFile{packed.name, func(ctx context.Context, use func(codec.File) error) error {
+			err := packed.open(ctx, func(f codec.File) error {
+				return s.walk(f, nil, func(plain codec.File) error { return cmp.Or(use(plain), errSeenEnough) })
+			})
+			if errors.Is(err, errSeenEnough) {
+				return nil
+			}
+			return err
+		}})
+	}
 	return nil
 }
+
+var errSeenEnough = errors.New("the first file has been seen")
 
 func (s *decompress) Run(ctx context.Context, env *pipeline.Env) error {
 	return eachFile(ctx, s.In, func(in *fileReader) error {
 		first := in.piece
 		if len(s.Members) > 0 || len(first.Data) < codec.HeadSize || codec.Identify(first.Data) != "" {
-			return s.unpack(ctx, env, in)
+			leftOut := func(_, _ string) { env.Count("members_left_out", 1) }
+			return s.walk(in.file(), leftOut, func(f codec.File) error { return s.send(ctx, first.Part, f) })
 		}
 		// A plain file's pieces pass without a copy.
 		if err := codec.CheckPlain(first.Name, first.Data[:codec.HeadSize]); err != nil {
@@ -55,9 +71,9 @@ func (s *decompress) Run(ctx context.Context, env *pipeline.Env) error {
 	})
 }
 
-func (s *decompress) unpack(ctx context.Context, env *pipeline.Env, in *fileReader) error {
-	file, part := in.file(), in.piece.Part
-	opt := codec.Options{MaxExpansion: s.MaxExpansion, LeftOut: func(_, _ string) { env.Count("members_left_out", 1) }}
+// walk visits the plain files in file that `members` chooses, of which there must be one.
+func (s *decompress) walk(file codec.File, leftOut func(name, reason string), visit func(codec.File) error) error {
+	opt := codec.Options{MaxExpansion: s.MaxExpansion, LeftOut: leftOut}
 	var others []string
 	if len(s.Members) > 0 {
 		opt.Keep = func(member string) bool {
@@ -74,7 +90,7 @@ func (s *decompress) unpack(ctx context.Context, env *pipeline.Env, in *fileRead
 			return fmt.Errorf("%s: this is not an archive, so decompress.members has no effect; choose files with fetch.paths", f.Name)
 		}
 		sent = true
-		return s.send(ctx, part, f)
+		return visit(f)
 	})
 	switch {
 	case err != nil || sent:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/flow/flow/formats/codec"
 	"github.com/flow/flow/internal/source"
 	"github.com/flow/flow/pipeline"
 )
@@ -82,7 +84,26 @@ func (s *fetch) Plan(ctx context.Context, p *pipeline.Plan) error {
 	p.Parts(parts)
 	p.Report("files", len(files))
 	p.Report("input_bytes", totalSize(files))
+	s.Out.SetInfo(firstFile{files[0].Name, func(ctx context.Context, use func(codec.File) error) error {
+		local, err := files[0].Path(ctx, func(done, total int64) { p.Progress(done, total, "bytes", "downloading "+files[0].Name) })
+		if err != nil {
+			return err
+		}
+		data, err := os.Open(local)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = data.Close() }() // It was only read.
+		return use(codec.File{Name: files[0].Name, Data: data, Path: local})
+	}})
 	return nil
+}
+
+// firstFile is the info on a port of file contents, for a stage whose plan depends on what the files
+// hold. Opening it may cost a download.
+type firstFile struct {
+	name string
+	open func(ctx context.Context, use func(codec.File) error) error
 }
 
 func totalSize(files []*source.File) (size int64) {

@@ -70,7 +70,7 @@ func TestParseIgnoresChunksAndWorkers(t *testing.T) {
 		if d := o.docs("sink")[8001]; d.File != "data/c.tar.zst/two.csv" || d.Line != 2 {
 			t.Errorf("got %+v", d)
 		}
-		if last := o.items["sink"][len(o.items["sink"])-1]; last.part() != 3 || o.fact("parse", "empty_files") != int64(1) {
+		if last := o.items["sink"][len(o.items["sink"])-1].(Docs); last.part() != 3 || o.fact("parse", "empty_files") != int64(1) {
 			t.Errorf("part %d, facts %v", last.part(), o.stats["parse"].Facts)
 		}
 	}
@@ -100,7 +100,7 @@ func TestParseDescribesItsDocuments(t *testing.T) {
 	s := newSandbox(t)
 	s.write("data/a.jsonl", `{"q":"Why?","a":" So.","n":3,"m":{"t":"x"},"chat":[{"from":"human","value":"Hi"}]}`)
 	o := s.run(parseGraph("", "prompt: q, completion: a, columns: {n: int, m.t: string}"))
-	if diff := cmp.Diff(Info{Content: Prompts, Columns: []Column{{"m.t", "string"}, {"n", "int"}}}, o.infos["sink"]) +
+	if diff := cmp.Diff(Info{Content: Prompts, Columns: []Column{{"m.t", "string"}, {"n", "int"}}}, o.infos["sink"], cmp.AllowUnexported(Info{})) +
 		cmp.Diff([]Doc{{Text: "Why? So.", Prompt: 4, Columns: []any{"x", int64(3)}, File: "data/a.jsonl", Line: 1}}, o.docs("sink")); diff != "" {
 		t.Error(diff)
 	}
@@ -149,4 +149,14 @@ func TestACutFileCommitsNoCache(t *testing.T) {
 		t.Errorf("the cache's folder exists: %v", err)
 	}
 	s.refuses("fetch: {paths: [data]}\nparse: {in: fetch}\nsink: {in: parse}\n", "add a decompress stage")
+}
+
+func TestParseKnowsOfShardsBeforeItReads(t *testing.T) {
+	s := newSandbox(t)
+	s.write("data/a.bin", "\x89HDF\r\n\x1a\n....")
+	s.refuses(parseGraph("", ""), "data/a.bin: this is an HDF5 file", "set parse.format to hdf5")
+	s.refuses(parseGraph("", "next_sentence: true"), "no effect without HDF5")
+	s.refuses(parseGraph("", "format: hdf5, field: a"), "parse.field", "no effect on HDF5")
+	s.refuses(parseGraph("", "format: hdf5, next_sentence: true"), `"tokenizer" is missing`)
+	s.refuses("fetch: {paths: data}\ncache: {in: fetch}\nparse: {in: cache, format: hdf5}\n", "set next_sentence")
 }

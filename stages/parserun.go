@@ -12,15 +12,18 @@ import (
 
 // parseBlock is a block of records on its way to a worker.
 type parseBlock struct {
-	*records.Block
-	part int
-	name string
+	bytes  int
+	decode func() parsed
 }
+
+// Size lets the runner bound the blocks that wait.
+func (b parseBlock) Size() (records, bytes int) { return 0, b.bytes }
 
 // parsed is what a worker makes of a block.
 type parsed struct {
-	docs    Docs
-	records []records.Record
+	docs Docs
+	// repairs has each document's count of replaced characters, or is nil if there are none.
+	repairs []int
 	rejects []records.Reject
 }
 
@@ -29,9 +32,15 @@ var errLimitReached = errors.New("the limit is reached")
 func (s *parse) Run(ctx context.Context, env *pipeline.Env) error {
 	tally := &parseTally{parse: s, env: env}
 	feed := func(ctx context.Context, yield func(parseBlock) error) error {
-		return eachFile(ctx, s.In, func(in *fileReader) error { return s.cut(env, in, yield) })
+		return eachFile(ctx, s.In, func(in *fileReader) error {
+			if s.info.Labelled {
+				return s.cutShard(env, in, yield)
+			}
+			return s.cut(env, in, yield)
+		})
 	}
-	err := pipeline.Ordered(ctx, env, feed, func() func(parseBlock) (parsed, error) { return decodeBlock }, tally.emit)
+	decode := func(b parseBlock) (parsed, error) { return b.decode(), nil }
+	err := pipeline.Ordered(ctx, env, feed, func() func(parseBlock) (parsed, error) { return decode }, tally.emit)
 	switch {
 	case errors.Is(err, errLimitReached):
 		return nil
@@ -57,19 +66,26 @@ func (s *parse) cut(env *pipeline.Env, in *fileReader, yield func(parseBlock) er
 		} else if err != nil {
 			return err
 		}
-		if err := yield(parseBlock{block, part, file.Name}); err != nil {
+		_, bytes := block.Size()
+		if err := yield(parseBlock{bytes, func() parsed { return decodeBlock(block, part, file.Name) }}); err != nil {
 			return err
 		}
 	}
 }
 
-func decodeBlock(b parseBlock) (p parsed, _ error) {
-	p.records, p.rejects = b.Decode()
-	p.docs = Docs{Part: b.part, Items: make([]Doc, len(p.records))}
-	for i, r := range p.records {
-		p.docs.Items[i] = Doc{Text: r.Text, Prompt: r.Prompt, IDs: r.IDs, Columns: r.Columns, File: b.name, Line: r.Line}
+func decodeBlock(b *records.Block, part int, file string) parsed {
+	found, rejects := b.Decode()
+	p := parsed{docs: Docs{Part: part, Items: make([]Doc, len(found))}, rejects: rejects}
+	for i, r := range found {
+		p.docs.Items[i] = Doc{Text: r.Text, Prompt: r.Prompt, IDs: r.IDs, Columns: r.Columns, File: file, Line: r.Line}
+		if r.Repairs > 0 {
+			if p.repairs == nil {
+				p.repairs = make([]int, len(found))
+			}
+			p.repairs[i] = r.Repairs
+		}
 	}
-	return p, nil
+	return p
 }
 
 // parseTally applies `limit` and `on_error`, in the order of the input.
@@ -82,7 +98,7 @@ type parseTally struct {
 }
 
 func (t *parseTally) emit(ctx context.Context, p parsed) error {
-	n := len(p.records)
+	n := len(p.docs.Items)
 	last := t.Limit > 0 && t.sent+n >= t.Limit
 	if last {
 		n = t.Limit - t.sent
@@ -95,10 +111,10 @@ func (t *parseTally) emit(ctx context.Context, p parsed) error {
 			return err
 		}
 	}
-	for i, r := range p.records[:n] {
-		if t.env.Count("replaced_characters", r.Repairs); r.Repairs > 0 && !t.repaired {
+	for i, repairs := range p.repairs[:min(n, len(p.repairs))] {
+		if t.env.Count("replaced_characters", repairs); repairs > 0 && !t.repaired {
 			t.repaired = true
-			t.env.Notice("characters that cannot be decoded become U+FFFD, first in %s at line or row %d", p.docs.Items[i].File, r.Line)
+			t.env.Notice("characters that cannot be decoded become U+FFFD, first in %s at line or row %d", p.docs.Items[i].File, p.docs.Items[i].Line)
 		}
 	}
 	t.sent += n

@@ -25,7 +25,7 @@ func (w *walker) member(archive, entry string, regular bool) (string, bool) {
 	switch {
 	case strings.Contains(entry, "/__MACOSX/"), strings.HasPrefix(base, "._"), base == ".DS_Store":
 		reason = "macOS metadata"
-	case w.Keep != nil && !hasSuffix(PlainName(name), archiveSuffixes) && !w.Keep(name[len(w.root)+1:]):
+	case w.Keep != nil && !hasSuffix(plainName(name), archiveSuffixes) && !w.Keep(name[len(w.root)+1:]):
 		reason = "not chosen"
 	case !regular:
 		reason = "link or device"

@@ -30,7 +30,7 @@ var (
 	codecSuffixes   = []string{".zst", ".zstd", ".gz", ".gzip", ".xz", ".bz2"}
 	packedSuffixes  = slices.Concat(archiveSuffixes, codecSuffixes)
 	// dataSuffixes name files that cannot begin with markup.
-	dataSuffixes = []string{".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow", ".feather", ".pkl", ".pickle"}
+	dataSuffixes = []string{".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow", ".feather", ".pkl", ".pickle", ".h5", ".hdf5"}
 )
 
 // Identify returns "zstd", "gzip", "xz", "bzip2", "tar" or "zip" for a file that starts with
@@ -57,6 +57,9 @@ func Identify(head []byte) string {
 	}
 	return ""
 }
+
+// IsHDF5 reports whether head starts with the signature of HDF5.
+func IsHDF5(head []byte) bool { return bytes.HasPrefix(head, []byte("\x89HDF\r\n\x1a\n")) }
 
 // isTarHeader goes by the checksum, because the oldest tar format has no magic.
 func isTarHeader(head []byte) bool {
@@ -110,7 +113,7 @@ func CheckPlain(name string, head []byte) error {
 	if !hasSuffix(name, packedSuffixes) && !hasSuffix(name, dataSuffixes) {
 		return nil
 	}
-	inner := PlainName(name)
+	inner := plainName(name)
 	if inner != name && path.Ext(inner) != "" && !hasSuffix(inner, dataSuffixes) && !hasSuffix(inner, archiveSuffixes) {
 		return nil // such as page.html.gz
 	}
@@ -124,8 +127,16 @@ func CheckPlain(name string, head []byte) error {
 	return nil
 }
 
-// PlainName returns name without the suffixes of codecs: a.jsonl for a.jsonl.zst.
-func PlainName(name string) string {
+// Suffix returns the suffix that tells a file's format, in lower case: .jsonl for a.JSONL.zst.
+func Suffix(name string) string {
+	if strings.Contains(name, "://") {
+		name, _, _ = strings.Cut(name, "?")
+	}
+	return strings.ToLower(path.Ext(plainName(name)))
+}
+
+// plainName returns name without the suffixes of codecs: a.jsonl for a.jsonl.zst.
+func plainName(name string) string {
 	for hasSuffix(name, codecSuffixes) {
 		name = strings.TrimSuffix(name, path.Ext(name))
 	}

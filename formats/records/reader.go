@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
-	"strings"
 
 	"github.com/flow/flow/formats/codec"
 )
@@ -80,6 +78,10 @@ func (p *Parser) Open(f codec.File, opt Options) (*Reader, error) {
 	if err := codec.CheckPlain(f.Name, head); err != nil {
 		return nil, err
 	}
+	if codec.IsHDF5(head) {
+		return nil, fmt.Errorf("%s: this is an HDF5 file; such shards hold tokens, which flow must know before it reads them, "+
+			"so set parse.format to hdf5, and give them a parse stage of their own", f.Name)
+	}
 	r := &Reader{file: &file{Parser: p, Options: opt, name: f.Name, unit: "line"}}
 	format, err := p.formatOf(f.Name, head)
 	switch {
@@ -122,14 +124,7 @@ func (p *Parser) formatOf(name string, head []byte) (string, error) {
 		}
 		return set, nil
 	}
-	return cmp.Or(magic, suffixes[suffix(name)], "auto"), nil
-}
-
-func suffix(name string) string {
-	if strings.Contains(name, "://") {
-		name, _, _ = strings.Cut(name, "?")
-	}
-	return strings.ToLower(path.Ext(codec.PlainName(name)))
+	return cmp.Or(magic, suffixes[codec.Suffix(name)], "auto"), nil
 }
 
 // checkSettings refuses a setting that cannot take effect on the format that the file turned out to have.
