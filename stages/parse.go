@@ -18,12 +18,16 @@ type parse struct {
 	In           pipeline.In[Bytes]
 	Out          pipeline.Out[Docs]
 	Format       string            `yaml:"format" enum:"auto,jsonl,json,csv,tsv,parquet,arrow,pickle,text,paragraphs,lines,hdf5" help:"By default each file's content and name decide. text makes one document of a file."`
+	Records      string            `yaml:"records" help:"The key of the list of records, where JSON or a pickle wraps them in an object."`
 	Field        string            `yaml:"field" help:"The field that holds the text; by default text. Dots lead into objects and lists: meta.title, pair.0."`
 	Template     string            `yaml:"template" help:"The text, made of several fields in braces, such as \"{title}: {body}\"."`
 	Prompt       string            `yaml:"prompt" help:"The field or template of a prompt, on which the model is not trained."`
 	Completion   string            `yaml:"completion" help:"The field or template of the prompt's answer."`
+	Chat         bool              `yaml:"chat" help:"Makes prompt and completion a user's and an assistant's message, for the chat template. Either may also be a list of messages."`
+	System       string            `yaml:"system" help:"The field or template of a system message, to put before a chat."`
 	Messages     string            `yaml:"messages" help:"The field that holds a chat, with role and content, or ShareGPT's from and value."`
 	IDs          string            `yaml:"ids" help:"The field that holds token ids, for data that is tokenized already."`
+	Targets      string            `yaml:"targets" help:"The field that says which ids are trained on: labels with -100, or a mask. all trains on every one."`
 	Tokenizer    string            `yaml:"tokenizer" flow:"nokey" help:"The tokenizer that made the ids; by default that of step.model."`
 	Columns      map[string]string `yaml:"columns" enum:"string,int,float,bool" help:"Fields to carry beside the text: a list of names, or each name with its type."`
 	Optional     []string          `yaml:"optional" help:"Columns and fields of templates that a record may lack."`
@@ -48,7 +52,7 @@ var shardColumns = []string{"text", "input_ids", "seq_lengths", "loss_mask", "te
 func (s *parse) Check(c *pipeline.Check) {
 	spec := records.Spec{
 		Format: s.Format, Field: s.Field, Template: s.Template, Prompt: s.Prompt, Completion: s.Completion,
-		Messages: s.Messages, IDs: s.IDs, Optional: s.Optional,
+		Messages: s.Messages, IDs: s.IDs, Optional: s.Optional, Chat: s.Chat, System: s.System, Targets: s.Targets, Records: s.Records,
 		Encoding: s.Encoding, Delimiter: s.Delimiter, NoHeader: !s.Header, NoQuotes: !s.Quotes,
 	}
 	if s.Format == "hdf5" {
@@ -76,8 +80,8 @@ func (s *parse) Check(c *pipeline.Check) {
 	}
 	switch {
 	case s.IDs != "":
-		s.info.Content = Tokens
-	case s.Messages != "":
+		s.info.Content, s.info.Masked = Tokens, s.Targets != "" && s.Targets != records.AllTargets
+	case s.Messages != "" || s.Chat:
 		s.info.Content = Messages
 	case s.Prompt != "":
 		s.info.Content = Prompts

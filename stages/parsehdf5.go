@@ -13,7 +13,10 @@ import (
 )
 
 // recordKeys choose among the fields of records, which a shard of masked examples does not have.
-var recordKeys = []string{"field", "template", "prompt", "completion", "messages", "ids", "columns", "optional", "encoding", "delimiter", "header", "quotes"}
+var recordKeys = []string{
+	"records", "field", "template", "prompt", "completion", "chat", "system", "messages", "ids", "targets",
+	"columns", "optional", "encoding", "delimiter", "header", "quotes",
+}
 
 // planShards describes HDF5 shards. Whether they are sentence pairs is known only to the files.
 func (s *parse) planShards(ctx context.Context, p *pipeline.Plan, first firstFile) error {

@@ -77,7 +77,7 @@ func decodeBlock(b *records.Block, part int, file string) parsed {
 	found, rejects := b.Decode()
 	p := parsed{docs: Docs{Part: part, Items: make([]Doc, len(found))}, rejects: rejects}
 	for i, r := range found {
-		p.docs.Items[i] = Doc{Text: r.Text, Prompt: r.Prompt, IDs: r.IDs, Columns: r.Columns, File: file, Line: r.Line}
+		p.docs.Items[i] = Doc{Text: r.Text, Prompt: r.Prompt, IDs: r.IDs, Mask: r.Targets, Columns: r.Columns, File: file, Line: r.Line}
 		if r.Repairs > 0 {
 			if p.repairs == nil {
 				p.repairs = make([]int, len(found))

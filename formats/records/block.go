@@ -74,7 +74,7 @@ func (d *decoder) decode(raw []byte, r *Record) (err error) {
 		}
 	}
 	switch {
-	case d.spec.Messages != "":
+	case d.spec.Messages != "" || d.spec.Chat:
 		return d.messages(r)
 	case d.spec.IDs != "":
 		return d.ids(r)
@@ -124,7 +124,7 @@ func notText(f field, v jsonscan.Value) error {
 		return fmt.Errorf("field %q is null, not a text", f.name)
 	case jsonscan.List, jsonscan.Object:
 		for key := range jsonscan.Each(v.Text) {
-			return fmt.Errorf("field %q is %v (%.40s), not a text; name a text inside it, such as %s.%s, or use parse.messages or parse.ids",
+			return fmt.Errorf("field %q is %v (%.40s), not a text; name a text inside it, such as %s.%s, or use parse.messages, parse.chat or parse.ids",
 				f.name, v.Kind, v.Text, f.name, key)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,26 +15,32 @@ import (
 // thousands is 1.000, which is one or a thousand.
 var thousands = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}\.000$`)
 
+// noValue lists how pandas, R, Excel and databases spell a missing number. In a text they are words.
+var noValue = []string{"", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", `\N`}
+
 // columnValue converts a field to its column's type. Numbers may be stored as text, as in every
 // table, and a list or an object is carried as its JSON.
 func columnValue(c Column, v jsonscan.Value) (any, error) {
-	if v.Kind == jsonscan.Missing || v.Kind == jsonscan.Null || isNaN(v) && c.Type != "float" {
+	if v.Kind == jsonscan.Missing || v.Kind == jsonscan.Null || isNaN(v) {
 		return nil, nil
 	}
 	if c.Type == "" || c.Type == "string" {
 		return string(v.Text), nil // A copy: columns outlive the texts whose memory it would pin.
 	}
-	text := string(bytes.TrimSpace(v.Text))
-	if text == "" {
+	text := strings.Replace(string(bytes.TrimSpace(v.Text)), "\u2212", "-", 1)
+	if slices.ContainsFunc(noValue, func(word string) bool { return strings.EqualFold(word, text) }) {
 		return nil, nil
+	}
+	if v.Kind == jsonscan.Bool && c.Type != "bool" { // As in Python, where labels are often either.
+		text = map[string]string{"true": "1", "false": "0"}[text]
 	}
 	want := "a number with a decimal point and no thousands separators"
 	switch c.Type {
 	case "bool":
 		switch strings.ToLower(text) {
-		case "true", "yes", "1":
+		case "true", "yes", "1", "1.0":
 			return true, nil
-		case "false", "no", "0":
+		case "false", "no", "0", "0.0":
 			return false, nil
 		}
 		want = "true or false"
@@ -59,9 +66,9 @@ func wholeNumber(text string) (int64, bool) {
 	return int64(f), err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53
 }
 
-// list returns the JSON list that is the document's field. A table's cell holds it as a string.
-func (d *decoder) list(of string) ([]byte, error) {
-	v := d.slots[0]
+// list returns the JSON list in a slot. A table's cell holds it as a string.
+func (d *decoder) list(slot int, of string) ([]byte, error) {
+	v := d.slots[slot]
 	if v.Kind == jsonscan.String {
 		var inner [1]jsonscan.Value
 		if d.scanner.Extract(v.Text, wholeValue, inner[:]) == nil && inner[0].Kind == jsonscan.List {
@@ -69,32 +76,7 @@ func (d *decoder) list(of string) ([]byte, error) {
 		}
 	}
 	if v.Kind != jsonscan.List {
-		return nil, fmt.Errorf("field %q is %v (%.40s), not a JSON list of %s", d.fields[0].name, v.Kind, v.Text, of)
+		return nil, fmt.Errorf("field %q is %v (%.40s), not a JSON list of %s", d.fields[slot].name, v.Kind, v.Text, of)
 	}
 	return v.Text, nil
-}
-
-func (d *decoder) ids(r *Record) error {
-	list, err := d.list("token ids")
-	if err != nil {
-		return err
-	}
-	items := list[1 : len(list)-1]
-	r.IDs = make([]int32, 0, bytes.Count(items, []byte{','})+1)
-	if isBlank(items) {
-		return nil
-	}
-	for item := range bytes.SplitSeq(items, []byte{','}) {
-		item = bytes.TrimSpace(item)
-		id, ok := wholeNumber(frozen(item)) // The string does not outlive the call.
-		if !ok || id < 0 || id > math.MaxInt32 {
-			return fmt.Errorf("field %q holds %.40s at position %d, which is not a token id", d.fields[0].name, item, len(r.IDs))
-		}
-		if d.Vocabulary > 0 && id >= int64(d.Vocabulary) {
-			return fmt.Errorf("field %q holds the id %d, but the tokenizer has only %d; set parse.tokenizer to the one that made the ids",
-				d.fields[0].name, id, d.Vocabulary)
-		}
-		r.IDs = append(r.IDs, int32(id))
-	}
-	return nil
 }

@@ -132,7 +132,7 @@ func fuzzFixtures(f *testing.F, names []string) {
 	}
 	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
 		name := names[int(which)%len(names)]
-		for _, spec := range []Spec{{Columns: everyColumn}, {Messages: "chat"}, {IDs: "ids"}} {
+		for _, spec := range []Spec{{Columns: everyColumn}, {Messages: "chat"}, {IDs: "ids"}, {IDs: "ids", Targets: "ids"}, {Prompt: "chat", Completion: "text", Chat: true, System: "meta.title"}} {
 			checkSane(t, name, readFrom(t, spec, name, bytes.NewReader(data), 64))
 		}
 	})

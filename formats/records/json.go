@@ -39,6 +39,10 @@ func (c *cutter) cutJSON() {
 	if bytes.IndexByte(c.sample(), '\n') < 0 && bytes.IndexByte(c.sample(), '\r') >= 0 {
 		c.unifyLineEnds()
 	}
+	if key := c.spec.Records; key != "" {
+		c.split = (&valueSplitter{wrapper: &wrapper{key: key}}).split
+		return
+	}
 	first, _, whole := bytes.Cut(bytes.TrimSpace(c.sample()), newline)
 	first = bytes.TrimSpace(first)
 	if len(first) == 0 {
@@ -73,12 +77,18 @@ func (p *Parser) wantsLists() bool {
 
 // valueSplitter cuts JSON values wherever the lines break. With unwrap, the items of an outermost
 // array are the records. Commas between records carry no meaning, so they are not checked.
-type valueSplitter struct{ unwrap, inArray bool }
+type valueSplitter struct {
+	unwrap, inArray bool
+	// wrapper, if set, finds the array within an object instead.
+	wrapper *wrapper
+}
 
 func (v *valueSplitter) split(data []byte, atEnd bool) (taken, start, end int, err error) {
 	switch {
 	case len(data) == 0 && atEnd && v.inArray:
 		return 0, 0, 0, errors.New(`the JSON array has no closing "]"; the file is cut short`)
+	case len(data) == 0 && atEnd && v.wrapper != nil && v.wrapper.inside:
+		return 0, 0, 0, errors.New(`the JSON object has no closing "}"; the file is cut short`)
 	case len(data) == 0:
 		return 0, 0, 0, nil
 	case jsonscan.IsSpace(data[0]) || data[0] == ',':
@@ -88,6 +98,9 @@ func (v *valueSplitter) split(data []byte, atEnd bool) (taken, start, end int, e
 		return 1, 0, 0, nil
 	case bytes.HasPrefix(data, utf8Mark):
 		return len(utf8Mark), 0, 0, nil
+	case v.wrapper != nil && !v.inArray:
+		taken, v.inArray, err = v.wrapper.step(data, atEnd)
+		return taken, 0, 0, err
 	}
 	n := jsonscan.End(data)
 	if n < 0 && atEnd {
@@ -165,8 +178,10 @@ func (f field) notAmong(names []string) error {
 	has := func(name string) bool { return slices.Contains(names, name) }
 	fix := "set parse." + f.key
 	switch {
-	case f.key == "columns", f.key == "template":
+	case f.key == "columns", f.key == "template", f.key == "system":
 		fix += ", or list it in parse.optional"
+	case f.key != "records" && len(names) <= 3 && (has("data") || has("train")):
+		fix += ", or parse.records if one of those is the list of records"
 	case f.key != "field":
 	case has("messages"), has("conversations"):
 		fix += ", or parse.messages for a chat"

@@ -24,12 +24,13 @@ const (
 	valueSlot
 	toolCallsSlot
 	functionCallSlot
+	reasoningSlot
 	weightSlot
 	messageSlots
 )
 
 var (
-	messageFields = fieldsNamed("role", "from", "content", "value", "tool_calls", "function_call", "weight")
+	messageFields = fieldsNamed("role", "from", "content", "value", "tool_calls", "function_call", "reasoning_content", "weight")
 	partFields    = fieldsNamed("text")
 )
 
@@ -41,26 +42,62 @@ func fieldsNamed(names ...string) *jsonscan.Fields {
 	return f
 }
 
-func (d *decoder) messages(r *Record) error {
-	list, err := d.list("messages")
+// messages writes the conversation as a JSON list. Each message is followed by a comma, of which the
+// last becomes the closing bracket.
+func (d *decoder) messages(r *Record) (err error) {
+	out := append(d.scratch[:0], '[')
+	if len(d.system) > 1 || len(d.system) == 1 && d.slots[d.system[0].slot].Kind != jsonscan.Null {
+		if out, err = d.appendTurn(out, "system", d.system, r); err != nil {
+			return err
+		}
+	}
+	if !d.spec.Chat {
+		out, err = d.appendMessages(out, 0, r)
+	} else if out, err = d.appendTurn(out, "user", d.text, r); err == nil {
+		out, err = d.appendTurn(out, "assistant", d.answer, r)
+	}
 	if err != nil {
 		return err
 	}
-	out, n := append(d.scratch[:0], '['), 0
+	out[len(out)-1] = ']'
+	r.Text, d.scratch = frozen(d.scanner.Copy(out)), out
+	return nil
+}
+
+// appendTurn appends a text as a role's message, or else the messages that its only field lists.
+func (d *decoder) appendTurn(out []byte, role string, t template, r *Record) ([]byte, error) {
+	if len(t) == 1 && d.slots[t[0].slot].Kind == jsonscan.List {
+		return d.appendMessages(out, t[0].slot, r)
+	}
+	text, err := d.render(nil, t)
+	if err != nil || role == "system" && len(text) == 0 {
+		return out, err
+	}
+	return append(jsonscan.AppendEscaped(startMessage(out, role), text), messageEnd...), nil
+}
+
+func startMessage(out []byte, role string) []byte {
+	return append(append(append(out, `{"role":"`...), role...), `","content":"`...)
+}
+
+const messageEnd = `"},`
+
+func (d *decoder) appendMessages(out []byte, slot int, r *Record) ([]byte, error) {
+	list, err := d.list(slot, "messages")
+	if err != nil {
+		return nil, err
+	}
+	n := 0
 	for _, message := range jsonscan.Each(list) {
-		if n++; n > 1 {
-			out = append(out, ',')
-		}
+		n++
 		if out, err = d.appendMessage(out, message, r); err != nil {
-			return fmt.Errorf("message %d of %q %w", n, d.fields[0].name, err)
+			return nil, fmt.Errorf("message %d of %q %w", n, d.fields[slot].name, err)
 		}
 	}
 	if n == 0 {
-		return fmt.Errorf("field %q holds no messages", d.fields[0].name)
+		return nil, fmt.Errorf("field %q holds no messages", d.fields[slot].name)
 	}
-	d.scratch = append(out, ']')
-	r.Text = frozen(d.scanner.Copy(d.scratch))
-	return nil
+	return out, nil
 }
 
 func (d *decoder) appendMessage(out, message []byte, r *Record) ([]byte, error) {
@@ -79,10 +116,12 @@ func (d *decoder) appendMessage(out, message []byte, r *Record) ([]byte, error) 
 		return nil, fmt.Errorf("has the unknown role %.40q; use system, user, assistant or tool", name.Text)
 	case isFilled(v[toolCallsSlot]) || isFilled(v[functionCallSlot]):
 		return nil, errors.New(`has a tool call, which flow does not render; write it into "content"`)
+	case isFilled(v[reasoningSlot]):
+		return nil, errors.New(`has "reasoning_content", which flow does not render; write it into "content", as the model's template would`)
 	case weighted && weight == 0 && role == "assistant":
 		return nil, errors.New(`has "weight": 0, but flow trains on every answer; remove the key or the conversation`)
 	}
-	out = append(append(append(out, `{"role":"`...), role...), `","content":"`...)
+	out = startMessage(out, role)
 	switch content.Kind {
 	case jsonscan.String:
 		out = jsonscan.AppendEscaped(out, content.Text)
@@ -99,7 +138,7 @@ func (d *decoder) appendMessage(out, message []byte, r *Record) ([]byte, error) 
 	default:
 		return nil, fmt.Errorf(`has no text in "content" or "value" (it is %.60s)`, message)
 	}
-	return append(out, `"}`...), nil
+	return append(out, messageEnd...), nil
 }
 
 func either(a, b jsonscan.Value) jsonscan.Value {

@@ -64,9 +64,30 @@ func (p *pickles) load() error {
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", p.name, err)
 	}
+	if p.spec.Records != "" {
+		if v, err = member(v, p.spec.Records); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
+		}
+	}
 	p.allowed += maxPickleExpansion * n
 	p.pending = append([]pickle.Value{}, rowsOf(v)...)
 	return nil
+}
+
+func member(v pickle.Value, key string) (pickle.Value, error) {
+	dict, ok := v.(*pickle.Dict)
+	if !ok {
+		return nil, fmt.Errorf("the pickle is not a dict with the records under %q; remove parse.records", key)
+	}
+	var names []string
+	for i, k := range dict.Keys {
+		if name, _ := pickle.Text(k); name == key {
+			return dict.Values[i], nil
+		} else if len(names) < 30 {
+			names = append(names, name)
+		}
+	}
+	return nil, field{name: key, key: "records"}.notAmong(names)
 }
 
 // rowsOf takes a list for its items, a dict of equally long lists for a table, and anything else

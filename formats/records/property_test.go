@@ -78,17 +78,23 @@ func TestTablesFromEncodingCSV(t *testing.T) {
 // A cutter starts with a whole sample in hand, so only a longer file meets the borders of blocks.
 func FuzzBlockBorders(f *testing.F) {
 	layouts := []struct{ format, start, filler string }{
+		{"wrapped", `{"data":[`, `{"text":"%s"}],`},
 		{"jsonl", "", "{\"text\":\"%s\"}\n"}, {"json", "[", "{\"text\":\"%s\"},"}, {"csv", "id,text\r\n", "1,%s\r\n"},
 		{"paragraphs", "", "%s\n\n"}, {"lines", "", "%s\r"}, {"text", "", "%s"},
 	}
 	for i := range layouts {
 		f.Add(uint8(i), uint8(1), "{\"text\":\"a\\\"]\"}\r\n\uFEFF2,\"b\"\"\r\nc\"\r\n\r\n \r3,\"d\" \n\"e\" 12 ,\uFEFF\"f\"]")
 	}
+	f.Add(uint8(0), uint8(3), `"n" : 12, "x":{"a":"}"}} {"data":["a"]}`)
 	f.Fuzz(func(t *testing.T, which, size uint8, tail string) {
 		l := layouts[int(which)%len(layouts)]
 		data := l.start + fmt.Sprintf(l.filler, strings.Repeat("x", sniffBytes-len(l.start)-len(l.filler)+2)) + tail
-		want := readFrom(t, Spec{Format: l.format}, "a", strings.NewReader(data), 0)
-		got := readFrom(t, Spec{Format: l.format}, "a", strings.NewReader(data), int(size)+1)
+		spec := Spec{Format: l.format}
+		if l.format == "wrapped" {
+			spec = Spec{Records: "data"}
+		}
+		want := readFrom(t, spec, "a", strings.NewReader(data), 0)
+		got := readFrom(t, spec, "a", strings.NewReader(data), int(size)+1)
 		checkSane(t, "a", want)
 		same := func(a, b Record) bool { return a.Text == b.Text && a.Line == b.Line }
 		if !slices.EqualFunc(want.Records, got.Records, same) || !slices.Equal(want.Faults, got.Faults) {

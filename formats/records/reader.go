@@ -171,6 +171,9 @@ func (f *file) openText(format string, head []byte, rest io.Reader) (source, err
 		c.cutText(format)
 		return c, nil
 	}
+	if err := f.checkSettings(format); err != nil {
+		return nil, err
+	}
 	err := c.cutTable(format)
 	if want, ok := f.fieldBeyondText(); guessed && ok && f.tableKey() == "" && errors.Is(err, errNoHeader) {
 		err = fmt.Errorf("%s: this looks like plain text, which has no field %q; remove parse.%s, or set parse.format", f.name, want.name, want.key)
@@ -182,6 +185,8 @@ func (f *file) openText(format string, head []byte, rest io.Reader) (source, err
 func (f *file) sniff(sample []byte) string {
 	_, needsFields := f.fieldBeyondText()
 	switch {
+	case f.spec.Records != "":
+		return "json"
 	case f.tableKey() != "":
 		return "csv"
 	case startsLikeJSON.Match(sample) && (needsFields || f.holdsRecords(sample)):

@@ -21,7 +21,9 @@ type Record struct {
 	Text string
 	// Prompt is the length of the prompt at the start of Text.
 	Prompt int
-	IDs    []int32
+	// IDs has no padding. Targets says for each whether it is trained on, if Spec.Targets names a field.
+	IDs     []int32
+	Targets []bool
 	// Columns has nil, or a string, int64, float64 or bool, for each of Spec.Columns.
 	Columns []any
 	// Line is where the record starts, from 1. In a binary format it is the row.

@@ -29,6 +29,15 @@ type Spec struct {
 	Prompt, Completion string
 	Messages           string
 	IDs                string
+	// Chat makes Prompt and Completion the messages of a user and an assistant.
+	Chat bool
+	// System is the field or template of a system message, to put before the others.
+	System string
+	// Targets is the field that says which IDs are trained on, or AllTargets. Where it is empty, a
+	// record with labels that leave tokens out is rejected.
+	Targets string
+	// Records is the key of the list of records, in JSON or a pickle that wraps them in an object.
+	Records string
 
 	Columns []Column
 	// Optional lists the columns, and the fields of templates, that a record may lack.
@@ -65,6 +74,8 @@ type Parser struct {
 	tree    jsonscan.Fields
 	text    template // or the prompt
 	answer  template
+	system  template
+	idSlots idSlots
 	columns []int
 	// encoding is nil for UTF-8.
 	encoding  encoding.Encoding
@@ -156,9 +167,24 @@ func (p *Parser) planDocument() {
 	case s.Messages != "":
 		p.want("messages", s.Messages, false)
 	case s.IDs != "":
-		p.want("ids", s.IDs, false)
+		p.planIDs()
 	default:
 		p.text = template{{slot: p.want("field", cmp.Or(s.Field, "text"), false)}}
+	}
+	if s.Chat && s.Prompt == "" {
+		p.fault("chat", "has no effect without prompt and completion")
+	}
+	if s.Targets != "" && s.IDs == "" {
+		p.fault("targets", "has no effect without ids")
+	}
+	switch {
+	case s.System == "":
+	case !s.Chat && s.Messages == "":
+		p.fault("system", "has no effect without messages or chat")
+	case strings.ContainsAny(s.System, "{}"):
+		p.system = p.template("system", s.System)
+	default:
+		p.system = template{{slot: p.want("system", s.System, true)}}
 	}
 }
 
@@ -203,6 +229,9 @@ func (p *Parser) fieldBeyondText() (field, bool) {
 
 // uselessFor returns a setting that cannot take effect on a format.
 func (p *Parser) uselessFor(format string) string {
+	if p.spec.Records != "" && format != "json" && format != "jsonl" && format != "pickle" {
+		return "records"
+	}
 	switch format {
 	case "csv", "tsv":
 		return ""
