@@ -45,8 +45,7 @@ func (a *app) cacheCommand() *cobra.Command {
 // cacheDirs finds the named caches, or all under $FLOW_CACHE.
 func cacheDirs(names []string) ([]string, error) {
 	if len(names) == 0 {
-		dirs, _, err := cache.Folders()
-		return dirs, err
+		return cache.Folders()
 	}
 	var dirs []string
 	for _, name := range names {
@@ -110,7 +109,7 @@ func (a *app) listCaches(names []string, verify bool) error {
 		r := describeCache(dir, verify)
 		rows = append(rows, r)
 		if r.Error != "" {
-			faults = append(faults, fmt.Errorf("%s\n  run `flow cache rm %s`, and the next run rebuilds it", r.Error, dir))
+			faults = append(faults, errors.New(r.Error))
 			table = append(table, []string{r.Name, r.Stage, "cannot be used", "", "", ""})
 		} else {
 			table = append(table, []string{r.Name, r.Stage, humanize.Comma(int64(r.Count)) + " " + r.Items, display.Bytes(r.Bytes), humanize.Time(r.LastUsed), display.Plain(r.Source)})

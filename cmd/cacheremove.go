@@ -1,9 +1,11 @@
 package cmd
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,9 +51,9 @@ func (a *app) collectCommand() *cobra.Command {
 	var days float64
 	var dryRun bool
 	c := a.jsonFlag(&cobra.Command{
-		Use: "gc", Short: "Remove caches that have not been used lately, and what interrupted builds left", Args: arguments(),
-		Long: "Removes, under $FLOW_CACHE, the caches that have not been used lately and what interrupted builds left.\n" +
-			"It spares what an unfinished run needs, caches with `dir`, and anything that flow did not write.",
+		Use: "gc", Short: "Remove what has not been used lately", Args: arguments(),
+		Long: "Removes, under $FLOW_CACHE, the caches, interrupted builds, downloads and file hashes not used lately.\n" +
+			"It spares what an unfinished run needs, caches with `dir`, libtorch, and anything that flow did not write.",
 		RunE: func(*cobra.Command, []string) error {
 			if !(days >= 0 && days <= 36500) {
 				return usageError("--days: want 0 to 36500, got %v", days)
@@ -69,43 +71,45 @@ func (a *app) collect(unusedSince time.Time, dryRun bool) error {
 	if err != nil {
 		return err
 	}
-	finished, unfinished, err := cache.Folders()
-	if err != nil {
-		return err
+	c := cache.Collection{UnusedSince: unusedSince, DryRun: dryRun, Needed: slices.Sorted(maps.Keys(needed))}
+	for _, key := range c.Needed {
+		if !c.KeepDownloads && !isBuilt(key, needed[key]) {
+			c.KeepDownloads = true
+			a.warn("Downloads stay, because the unfinished run in %s has caches still to build.", needed[key])
+		}
 	}
-	result := struct {
-		Removed []string `json:"removed"`
-		Bytes   int64    `json:"bytes"`
-	}{Removed: []string{}}
-	var errs []error
-	remove := func(dir string, how func(string) error) {
-		if !dryRun {
-			if err := how(dir); err != nil {
-				errs = append(errs, err)
-				return
+	result, err := cache.Collect(c)
+	if a.json {
+		return errors.Join(err, a.printJSON(result))
+	}
+	verb, frees := "Removed", "That freed"
+	if dryRun {
+		verb, frees = "Would remove", "That would free"
+	}
+	for _, path := range result.Removed {
+		a.say("%s %s", verb, path)
+	}
+	if len(result.Removed) == 0 {
+		a.say("There is nothing to remove.")
+	} else {
+		a.say("%s %s.", frees, display.Bytes(result.Bytes))
+	}
+	return err
+}
+
+// isBuilt reports whether the cache that a run pinned under a key is there.
+func isBuilt(key, runDir string) bool {
+	folder, err := rundir.Read(runDir)
+	if err != nil {
+		return false
+	}
+	for _, raw := range folder.Pins {
+		var pin cache.Pin
+		if json.Unmarshal(raw, &pin) == nil && pin.Key == key {
+			if c, err := cache.Open(pin.Dir); err == nil && c.Key == key {
+				return true
 			}
 		}
-		result.Removed = append(result.Removed, dir)
 	}
-	for _, dir := range finished {
-		c, err := cache.Open(dir)
-		if err == nil && c.LastUsed().Before(unusedSince) && needed[c.Key] == "" && cache.Replaceable(dir) == nil {
-			result.Bytes += c.Bytes()
-			remove(dir, cache.Remove)
-		}
-	}
-	for _, dir := range unfinished {
-		if cache.Abandoned(dir) {
-			remove(dir, os.RemoveAll)
-		}
-	}
-	if a.json {
-		return errors.Join(append(errs, a.printJSON(result))...)
-	}
-	verb := map[bool]string{false: "Removed", true: "Would remove"}[dryRun]
-	for _, dir := range result.Removed {
-		a.say("%s %s", verb, dir)
-	}
-	a.say("%s %d folders; the finished caches among them hold %s.", verb, len(result.Removed), display.Bytes(result.Bytes))
-	return errors.Join(errs...)
+	return false
 }

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 
@@ -37,6 +38,18 @@ func (c *Check) Anywhere(kind string) Stage {
 	return nil
 }
 
+// Earlier yields the name and the stage of each of the given kind that the file lists before this
+// one. Only their keys are filled in.
+func (c *Check) Earlier(kind string) iter.Seq2[string, Stage] {
+	return func(yield func(string, Stage) bool) {
+		for _, n := range c.graph.nodes {
+			if n == c.node || n.kind.name == kind && !yield(n.name, n.stage) {
+				return
+			}
+		}
+	}
+}
+
 // Claim reserves something that only one stage of the graph may have, such as a folder. It returns
 // the name of the stage that has it already, or "".
 func (c *Check) Claim(what string) string {
@@ -55,7 +68,7 @@ func (n *node) problem(ps *config.Problems, key, text string) {
 	if key != "" {
 		label += "." + key
 		if at, _ := n.keys.Find(key); at != n.keys {
-			pos = at.Pos
+			pos, text = at.Pos, at.Mask(text)
 		}
 	}
 	ps.Add(pos, "%s: %s", label, text)

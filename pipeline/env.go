@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 )
 
@@ -77,9 +78,9 @@ func (e *Env) Tracer() func(name string, start time.Time, length time.Duration) 
 // closes the channel, and the stage saves its work and returns [ErrStopped].
 func (e *Env) HoldStop() (stopping <-chan struct{}, release func()) {
 	e.run.hold(1)
-	return e.run.stopping, func() {
+	return e.run.stopping, sync.OnceFunc(func() {
 		e.run.mu.Lock()
 		defer e.run.mu.Unlock()
 		e.run.holds--
-	}
+	})
 }

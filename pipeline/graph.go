@@ -101,8 +101,8 @@ func build(root *config.Node, defaultName string, kinds []Kind, ps config.Proble
 		Seed int64  `yaml:"seed"`
 	}{Name: defaultName}
 	config.Decode(root, reflect.ValueOf(&top).Elem(), "", &ps, "stages", "vars", "extends")
-	if name, given := root.Find("name"); given && (!filepath.IsLocal(top.Name) || top.Name != filepath.Base(top.Name) || top.Name == ".") {
-		ps.Add(name.Pos, "name: %q cannot name a folder; use --dir for a run folder elsewhere", top.Name)
+	if name, given := root.Find("name"); given && !name.Reported() && (!filepath.IsLocal(top.Name) || top.Name != filepath.Base(top.Name) || top.Name == ".") {
+		ps.Add(name.Pos, "name: %q cannot name a folder; use --dir for a run folder elsewhere", name.Mask(top.Name))
 	}
 
 	g := &Graph{Name: top.Name, Seed: top.Seed, source: root, kinds: kinds, claims: map[string]string{}}
@@ -111,7 +111,9 @@ func build(root *config.Node, defaultName string, kinds []Kind, ps config.Proble
 		byName[k.name] = k
 	}
 	stages, _ := root.Find("stages")
-	if stages == root || len(stages.Entries) == 0 {
+	if stages.Reported() {
+		return nil, graphError(ps)
+	} else if stages == root || len(stages.Entries) == 0 {
 		ps.Add(stages.Pos, `the graph has no stages: want "stages" to map each stage's name to its keys`)
 		return nil, graphError(ps)
 	}
@@ -138,7 +140,7 @@ func build(root *config.Node, defaultName string, kinds []Kind, ps config.Proble
 func decodeStage(e config.Entry, kinds map[string]Kind, ps *config.Problems) *node {
 	n := &node{name: e.Key, pos: e.Pos, keys: e.Value, broken: true}
 	if n.keys.Shape == config.Null {
-		n.keys = &config.Node{Pos: e.Pos, Shape: config.Map}
+		*n.keys = config.Node{Pos: e.Pos, Shape: config.Map}
 	}
 	if !validName.MatchString(n.name) {
 		ps.Add(e.Pos, "%q cannot name a stage; use letters, digits, _ and -", n.name)
@@ -151,7 +153,11 @@ func decodeStage(e config.Entry, kinds map[string]Kind, ps *config.Problems) *no
 	}
 	kindName, pos, orUse := n.name, e.Pos, `, or give the stage's kind with "use"`
 	if use, given := n.keys.Find("use"); given {
-		kindName, pos, orUse = use.Text, use.Pos, ""
+		before := len(*ps)
+		if config.Decode(use, reflect.ValueOf(&kindName).Elem(), n.name+".use", ps); len(*ps) > before || use.Reported() {
+			return n
+		}
+		pos, orUse = use.Pos, ""
 	}
 	kind, known := kinds[kindName]
 	if !known {
@@ -180,7 +186,7 @@ func decodeStage(e config.Entry, kinds map[string]Kind, ps *config.Problems) *no
 		}
 	}
 	config.Decode(n.keys, n.value, n.name, ps, others...)
-	n.broken = len(*ps) > before || slices.ContainsFunc(n.keys.Entries, func(e config.Entry) bool { return e.Value.Reported() })
+	n.broken = len(*ps) > before || n.keys.Incomplete()
 	n.settings = config.Settings(n.value, kind.defaults, n.keys)
 	n.readReferences(ps)
 	return n

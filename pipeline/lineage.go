@@ -53,8 +53,16 @@ func (n *node) trace() error {
 		l.Lines = append(l.Lines, in.from.lineage.Lines...)
 		l.Parts = append(l.Parts, in.from.lineage.Parts...)
 	}
+	if len(n.inputs) > 1 {
+		// Without the borders, a file that moves from one input to the next would change nothing.
+		var borders []string
+		for _, in := range n.inputs {
+			borders = append(borders, fmt.Sprintf("%s:%d:%d", in.key, len(in.from.lineage.Lines), len(in.from.lineage.Parts)))
+		}
+		l.Lines = append(l.Lines, n.kind.name+" inputs = "+strings.Join(borders, " "))
+	}
 	l.ByPart = len(n.inputs) == 1 && n.perItem && n.inputs[0].from.lineage.ByPart
-	if n.parts != nil {
+	if len(n.parts) > 0 {
 		l.Parts, l.ByPart = append(l.Parts, n.parts...), len(n.inputs) == 0
 	}
 	revision := fmt.Sprint("revision ", n.kind.revision)
@@ -100,7 +108,7 @@ var executableHash = sync.OnceValues(func() (string, error) {
 
 // wantsPart asks the stages downstream, as far as they work part by part.
 func (p *port) wantsPart(part int) bool {
-	if !p.lineage.ByPart || p.node.goal {
+	if !p.lineage.ByPart || p.node.goal && p.node.stored == nil {
 		return true
 	}
 	return slices.ContainsFunc(p.readers, func(l *link) bool {

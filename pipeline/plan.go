@@ -233,8 +233,9 @@ func (p *Plan) Parts(parts []Part) { p.node.parts = parts }
 func (p *Plan) PerItem() { p.node.perItem = true }
 
 // Stores is for a stage that keeps its input and passes it on unchanged. Its outputs get the given
-// lineage, without a line for the stage itself. has says which parts it holds already. If complete,
-// the stages upstream are not started on its account, and it must not read its input.
+// lineage, without a line for the stage itself. has says which parts it holds already; the stages
+// upstream call it as they run, and it may block until the stage knows. If complete, they are not
+// started on its account, and it must not read its input.
 func (p *Plan) Stores(lineage Lineage, has func(part int) bool, complete bool) {
 	p.node.stored, p.node.has, p.node.complete = &lineage, has, complete
 }

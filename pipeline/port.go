@@ -68,6 +68,9 @@ func (in In[T]) Info() any { return in.link.from.info }
 // Key returns what decides the items, known once the stage upstream has planned.
 func (in In[T]) Key() Lineage { return in.link.from.lineage }
 
+// Carries returns the type of the items, which says more than T if that is an interface.
+func (in In[T]) Carries() reflect.Type { return in.link.from.item }
+
 // From returns the name of the stage upstream.
 func (in In[T]) From() string { return in.link.from.node.name }
 
@@ -82,7 +85,7 @@ func (out Out[T]) SetInfo(info any) { out.port.info = info }
 func (out Out[T]) Wanted() bool { return len(out.port.readers) > 0 }
 
 // WantsPart reports, during Run, whether a part has to be sent. It need not be if every cache
-// downstream has it already.
+// downstream has it already. It waits until those caches know.
 func (out Out[T]) WantsPart(part int) bool { return out.port.wantsPart(part) }
 
 type port struct {

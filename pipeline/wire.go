@@ -173,7 +173,9 @@ func (n *node) connect(r reference, from *node, ps *config.Problems) {
 		l := newLink(fitting[0], n, r.input.key)
 		r.inlet.connect(l)
 		n.inputs = append(n.inputs, l)
-	case unsure: // The stage upstream has a fault of its own, already reported.
+	case unsure && len(*ps) > 0: // The stage upstream has a fault of its own, already reported.
+	case unsure:
+		ps.Add(r.pos, "%s: %s has no input, so it has nothing to pass on", label, from.name)
 	case len(fitting) > 1:
 		ps.Add(r.pos, "%s: %s has several outputs; name one: %s.%s", label, from.name, from.name, strings.Join(all, " or "+from.name+"."))
 	case len(all) == 0:

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/flow/flow/formats/tokenizer"
 	"github.com/flow/flow/internal/cache"
@@ -26,18 +27,21 @@ type cacheStage struct {
 	Dataset pipeline.Out[Dataset]
 	Dir     string `yaml:"dir" flow:"nokey,free" help:"A folder that datasets.load_from_disk opens. By default the cache is kept under $FLOW_CACHE."`
 
-	info     Info
-	built    *cache.Cache // nil until there is one
-	target   *cache.Target
-	reusable []bool
-	peeking  bool
+	info    Info
+	built   *cache.Cache // nil until there is one
+	target  *cache.Target
+	peeking bool
+	// has marks the parts that the build took over. The sources wait for it until begun is called.
+	has   []bool
+	begun func()
 }
 
 func (s *cacheStage) Check(c *pipeline.Check) {
 	if c.Given("in") {
-		if dir, err := filepath.Abs(s.Dir); s.Dir != "" && err == nil {
-			if other := c.Claim(dir); other != "" {
-				c.Errorf("dir", "%s writes the same folder; give each cache its own", other)
+		for name, stage := range c.Earlier("cache") {
+			other, _ := stage.(*cacheStage)
+			if other != nil && s.Dir != "" && other.Dir != "" && (liesIn(s.Dir, other.Dir) || liesIn(other.Dir, s.Dir)) {
+				c.Errorf("dir", "%s uses the folder %s; give each cache its own, and none inside another", name, other.Dir)
 			}
 		}
 		return
@@ -51,9 +55,19 @@ func (s *cacheStage) Check(c *pipeline.Check) {
 		c.Errorf("dir", `%v; give "in" to build it. Read a folder from save_to_disk with fetch and parse`, err)
 	} else if err != nil {
 		c.Errorf("dir", "%v", err)
+	} else if chunk, known := chunkOf[s.built.Items]; known {
+		c.Sends(chunk)
 	} else {
-		c.Sends(map[string]Chunk{holdsFiles: Bytes{}, holdsDocs: Docs{}, holdsRows: Rows{}}[s.built.Items])
+		c.Errorf("dir", "%s holds %q, which this flow cannot read; upgrade flow", s.Dir, s.built.Items)
 	}
+}
+
+// liesIn reports whether path is the folder dir, or inside it.
+func liesIn(path, dir string) bool {
+	path, _ = filepath.Abs(path)
+	dir, _ = filepath.Abs(dir)
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
 }
 
 func (s *cacheStage) Plan(ctx context.Context, p *pipeline.Plan) error {
@@ -76,13 +90,18 @@ func (s *cacheStage) Plan(ctx context.Context, p *pipeline.Plan) error {
 	} else if inputErr != nil {
 		return inputErr
 	}
+	if s.Dir != "" {
+		if i := slices.IndexFunc(s.In.Key().Parts, func(part pipeline.Part) bool { return liesIn(part.Name, s.Dir) }); i >= 0 {
+			return p.Errorf("dir", "the input %s lies in the cache's folder; keep the cache apart from what fetch reads", s.In.Key().Parts[i].Name)
+		}
+	}
 	found, err := s.target.Find()
 	if found != nil {
 		return s.use(p, found, &s.info)
 	} else if errors.Is(err, sealed.ErrNewer) {
 		return err
-	} else if err := cache.Replaceable(s.target.Dir); err != nil {
-		return p.Errorf("dir", "%v; move it away, or choose another folder", err)
+	} else if err := s.target.Writable(); err != nil {
+		return p.Errorf("dir", "%v", err)
 	}
 	p.Report("cached", false)
 	if err != nil {
@@ -91,9 +110,15 @@ func (s *cacheStage) Plan(ctx context.Context, p *pipeline.Plan) error {
 	} else {
 		p.Report("why", s.target.Why(p.Name()))
 	}
-	s.reusable = s.target.Reusable()
-	p.Count("parts_reused", len(slices.DeleteFunc(slices.Clone(s.reusable), func(has bool) bool { return !has })))
-	p.Stores(s.target.Lineage, func(part int) bool { return s.reusable[part] && !s.passes() }, false)
+	if n := s.target.Reusable(); n > 0 && s.target.Lineage.ByPart {
+		p.Report("parts_built_before", n)
+	}
+	known := make(chan struct{})
+	s.begun = sync.OnceFunc(func() { close(known) })
+	p.Stores(s.target.Lineage, func(part int) bool {
+		<-known
+		return s.has != nil && s.has[part]
+	}, false)
 	s.info.rows, s.info.tokens = 0, 0
 	s.Out.SetInfo(s.info)
 	s.Dataset.SetInfo(s.info)
@@ -164,6 +189,7 @@ func (s *cacheStage) passes() bool { return s.peeking && !s.Dataset.Wanted() }
 
 func (s *cacheStage) Run(ctx context.Context, env *pipeline.Env) error {
 	if s.built == nil && s.passes() {
+		s.begun()
 		return s.In.Each(ctx, func(c Chunk) error { return s.Out.Send(ctx, c) })
 	}
 	if s.built == nil {
@@ -180,18 +206,21 @@ func (s *cacheStage) Run(ctx context.Context, env *pipeline.Env) error {
 }
 
 func (s *cacheStage) build(ctx context.Context, env *pipeline.Env) error {
-	m := cache.Manifest{Stage: env.Name(), Items: holdsDocs, SourceRows: make([]int, max(1, len(s.target.Lineage.Parts)))}
-	if s.info.Content == "" {
-		m.Items = holdsFiles
-	} else if s.info.RowLength > 0 {
-		m.Items = holdsRows
+	defer s.begun()
+	m := cache.Manifest{Stage: env.Name(), SourceRows: make([]int, max(1, len(s.target.Lineage.Parts)))}
+	for items, chunk := range chunkOf {
+		if reflect.TypeOf(chunk) == s.In.Carries() {
+			m.Items = items
+		}
 	}
 	store := storageOf(m.Items, s.info)
-	b, err := s.target.Begin(store.columns(), s.reusable)
+	b, err := s.target.Begin(ctx, store.columns(), func(shards int) { env.Count("shards_reused", shards) })
 	if err != nil {
 		return err
 	}
 	defer b.Close()
+	s.has = b.Has()
+	s.begun()
 	if err := store.fill(ctx, s.In, b, s.target.Lineage.ByPart, m.SourceRows); err != nil {
 		return err
 	}
@@ -205,8 +234,7 @@ func (s *cacheStage) build(ctx context.Context, env *pipeline.Env) error {
 		if s.info.Tokenizer == nil {
 			return nil
 		}
-		dir = filepath.Join(dir, cache.TokenizerDir)
-		return errors.Join(os.MkdirAll(dir, 0o777), s.info.Tokenizer.Save(dir))
+		return s.info.Tokenizer.Save(filepath.Join(dir, cache.TokenizerDir))
 	})
 	if errors.Is(err, cache.ErrEmpty) {
 		return fmt.Errorf("no data: %s gave no %s. The files may be empty, a filter may drop everything, or a split's share may be too small for so few documents",

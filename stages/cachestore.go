@@ -14,6 +14,9 @@ import (
 // batches is built on these cuts: changing the size needs a new cache format.
 var blockBytes = 512 << 10
 
+// chunkOf has the type of item for each thing that a cache can hold.
+var chunkOf = map[string]Chunk{holdsFiles: Bytes{}, holdsDocs: Docs{}, holdsRows: Rows{}}
+
 // storage moves one type of chunk into shards and out again.
 type storage interface {
 	columns() []shards.Column

@@ -2,8 +2,11 @@ package shards
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/apache/arrow/go/v17/arrow/array"
@@ -36,6 +39,9 @@ func NewWriter(w io.Writer, columns []Column) (*Writer, error) {
 
 // Write appends a record batch. It keeps no reference to the values.
 func (w *Writer) Write(rows int, values []Values) (Block, error) {
+	if len(values) != w.schema.NumFields() {
+		return Block{}, fmt.Errorf("%d columns for a stream of %d", len(values), w.schema.NumFields())
+	}
 	arrays := make([]arrow.Array, len(values))
 	for i, v := range values {
 		field := w.schema.Field(i)
@@ -102,6 +108,9 @@ func arrayData(t arrow.DataType, v Values) (arrow.ArrayData, error) {
 		if err != nil {
 			return nil, err
 		}
+		if last := len(v.Offsets) - 1; last < 0 || v.Offsets[0] != 0 || !slices.IsSorted(v.Offsets) || int(v.Offsets[last]) != items.Len() {
+			return nil, fmt.Errorf("the offsets do not fit the %d values", items.Len())
+		}
 		return array.NewData(t, len(v.Offsets)-1, []*memory.Buffer{nil, buffer(v.Offsets)}, []arrow.ArrayData{items}, 0, 0), nil
 	}
 	var n int
@@ -122,6 +131,9 @@ func arrayData(t arrow.DataType, v Values) (arrow.ArrayData, error) {
 	case []string:
 		offsets := make([]int32, len(data)+1)
 		for i, s := range data {
+			if int(offsets[i])+len(s) > math.MaxInt32 {
+				return nil, errors.New("over 2 GiB of text in one record batch")
+			}
 			offsets[i+1] = offsets[i] + int32(len(s))
 		}
 		joined := make([]byte, 0, offsets[len(data)])
@@ -132,6 +144,9 @@ func arrayData(t arrow.DataType, v Values) (arrow.ArrayData, error) {
 	}
 	if arrowTypes[name] != t && (name != "string" || t != arrow.BinaryTypes.Binary) {
 		return nil, fmt.Errorf("got %T for the type %v", v.Data, t)
+	}
+	if v.Null != nil && len(v.Null) != n {
+		return nil, fmt.Errorf("%d null marks for %d values", len(v.Null), n)
 	}
 	nulls := 0
 	if valid, set := bitmap(v.Null, false); set < len(v.Null) {

@@ -1,11 +1,12 @@
 package cache
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,12 +20,6 @@ import (
 // ShardBytes is the size at which a shard is finished. Tests lower it.
 var ShardBytes int64 = 64 << 20
 
-const (
-	// ledgerDir, in a build's folder, has a file for each part that lists its finished shards.
-	ledgerDir = "ledger"
-	hostName  = "host"
-)
-
 // Builder writes a cache in a temporary folder of its own and renames that when it is whole. Two
 // builders of one cache never wait for each other, so a graph with several caches cannot deadlock
 // against another process; the shards are the same whichever commits first.
@@ -33,85 +28,67 @@ type Builder struct {
 	columns []shards.Column
 	dir     string
 	unlock  func()
+	ledger  *os.File
 	parts   map[string]*Part
 	current *Part
 	shard   *shardFile
-	// closing syncs one finished shard while the next is being written.
-	closing errgroup.Group
-	failed  chan error
+	// syncing makes finished shards durable while the next is being written. failed ends with its
+	// first error.
+	syncing *errgroup.Group
+	failed  context.Context
 }
 
-// Begin starts a build, and takes over the parts that Reusable promised and any other finished
-// shards. The caller must call Close.
-func (t *Target) Begin(columns []shards.Column, promised []bool) (*Builder, error) {
-	b := &Builder{target: t, columns: columns, dir: atomicfile.TempName(t.Dir), parts: map[string]*Part{}, failed: make(chan error, 1)}
-	b.closing.SetLimit(1)
-	if err := os.MkdirAll(filepath.Join(b.dir, ledgerDir), 0o777); err != nil {
-		return nil, fmt.Errorf("cannot write the cache %s: %w", t.Dir, errors.Unwrap(err))
+// Begin starts a build, and takes over the finished shards of related caches and of interrupted
+// builds. reused is told of each. The caller must call Close.
+func (t *Target) Begin(ctx context.Context, columns []shards.Column, reused func(shards int)) (_ *Builder, err error) {
+	b := &Builder{target: t, columns: columns, dir: atomicfile.TempName(t.Dir), parts: map[string]*Part{}}
+	b.syncing, b.failed = errgroup.WithContext(context.Background())
+	b.syncing.SetLimit(8)
+	if err = os.MkdirAll(b.dir, 0o777); err == nil {
+		b.unlock, err = dirlock.Wait(b.dir)
 	}
-	var err error
-	if b.unlock, err = dirlock.Wait(b.dir); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, b.explain(err)
 	}
-	host, _ := os.Hostname()
-	if err = os.WriteFile(filepath.Join(b.dir, ledgerDir, hostName), []byte(host), 0o666); err == nil {
-		err = b.adopt(promised)
+	if b.ledger, err = createLedger(b.dir); err != nil {
+		err = b.explain(err)
+	} else {
+		err = b.adopt(ctx, reused)
 	}
 	if err != nil {
 		b.Close()
 		return nil, err
 	}
-	for _, dir := range t.builds() {
-		if dir != b.dir && Abandoned(dir) {
-			_ = os.RemoveAll(dir)
-		}
-	}
+	b.sweep()
 	return b, nil
 }
 
-func (b *Builder) adopt(promised []bool) error {
-	// Another process may rename its folder between the scan and the link, so look more than once.
-	for range 4 {
-		for key, f := range b.target.scan() {
-			if old := b.parts[key]; old != nil && (!old.Unfinished || f.Unfinished) || !b.link(f) {
-				continue
-			}
-			b.parts[key] = &f.Part
-			if err := b.record(f.Part); err != nil {
-				return err
-			}
-		}
-		if b.kept(promised) {
-			return nil
+func (b *Builder) sweep() {
+	for _, dir := range b.target.builds() {
+		if dir != b.dir && abandoned(dir) {
+			_ = os.RemoveAll(dir)
 		}
 	}
-	return errors.New("a cache that this build was to reuse has just been removed, or the disk is full; run the command again")
 }
 
-func (b *Builder) link(f found) bool {
-	for _, s := range f.Shards {
-		to := filepath.Join(b.dir, s.File)
-		if _, err := os.Stat(to); err != nil && atomicfile.Link(filepath.Join(f.dir, s.File), to) != nil {
-			return false
+func (b *Builder) part(key string) *Part {
+	if b.parts[key] == nil {
+		b.parts[key] = &Part{Key: key, Unfinished: true}
+	}
+	return b.parts[key]
+}
+
+// Has says for each part of the lineage whether the build can do without its items: it took the
+// part over, or an earlier part is the same. Call it before StartPart.
+func (b *Builder) Has() []bool {
+	has := make([]bool, len(b.target.Lineage.Parts))
+	if b.target.Lineage.ByPart {
+		seen := map[string]bool{}
+		for i, key := range b.target.partKeys {
+			has[i], seen[key] = seen[key] || !b.part(key).Unfinished, true
 		}
 	}
-	return true
-}
-
-// kept reports whether every promised part is here, or repeats an earlier one.
-func (b *Builder) kept(promised []bool) bool {
-	seen := map[string]bool{}
-	for i, key := range b.target.partKeys {
-		if p := b.parts[key]; b.target.Lineage.ByPart && promised[i] && !seen[key] && (p == nil || p.Unfinished) {
-			return false
-		}
-		seen[key] = true
-	}
-	return true
-}
-
-func (b *Builder) record(p Part) error {
-	return sealed.Write(filepath.Join(b.dir, ledgerDir, p.Key+".json"), Format, p)
+	return has
 }
 
 // StartPart finishes the part before and begins the next. If the lineage is not ByPart there is only
@@ -121,12 +98,7 @@ func (b *Builder) StartPart(part int) (stored int, whole bool, err error) {
 	if err := b.finishShard(true); err != nil {
 		return 0, false, err
 	}
-	key := b.target.partKeys[min(part, len(b.target.partKeys)-1)]
-	p := b.parts[key]
-	if p == nil {
-		p = &Part{Key: key, Unfinished: true}
-		b.parts[key] = p
-	}
+	p := b.part(b.target.partKeys[min(part, len(b.target.partKeys)-1)])
 	if p.Unfinished {
 		b.current = p
 	}
@@ -151,48 +123,39 @@ func (b *Builder) Write(values []shards.Values, counts Counts) (err error) {
 }
 
 func (b *Builder) finishShard(last bool) error {
-	if b.current == nil {
+	p := b.current
+	if p == nil {
 		return nil
 	}
-	shard := b.shard
-	if shard != nil {
+	line := ledgerLine{Key: p.Key, Unfinished: !last}
+	if shard := b.shard; shard != nil {
 		if err := shard.end(); err != nil {
 			return b.explain(err)
 		}
-		b.current.Shards = append(b.current.Shards, shard.Shard)
+		b.shard, line.Shards = nil, []Shard{shard.Shard}
+		b.syncing.Go(shard.close)
 	}
-	b.current.Unfinished = !last
-	part := *b.current
-	part.Shards = slices.Clone(part.Shards)
-	if b.shard = nil; last {
+	if p.Shards, p.Unfinished = append(p.Shards, line.Shards...), !last; last {
 		b.current = nil
 	}
-	b.closing.Go(func() (err error) {
-		if shard != nil {
-			err = errors.Join(shard.file.Sync(), shard.file.Close())
-		}
-		if err == nil {
-			err = b.record(part)
-		}
-		if err != nil && len(b.failed) == 0 {
-			b.failed <- err
-		}
-		return err
-	})
-	select {
-	case err := <-b.failed:
+	if err := context.Cause(b.failed); err != nil {
 		return b.explain(err)
-	default:
-		return nil
 	}
+	return b.explain(b.record(line))
 }
 
 // explain names the cache, not its temporary folder.
 func (b *Builder) explain(err error) error {
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		err = pathErr.Err
+	if err == nil {
+		return nil
 	}
-	return fmt.Errorf("cannot write the cache %s: %w; make room, or choose another place with `dir` or FLOW_CACHE", b.target.Dir, err)
+	fix := "choose another place with `dir` or FLOW_CACHE"
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		if err = errno; errno == syscall.ENOSPC || errno == syscall.EDQUOT || errno == syscall.EFBIG {
+			fix = "make room and run again, which goes on from here, or " + fix
+		}
+	}
+	return fmt.Errorf("cannot write the cache %s: %w; %s", b.target.Dir, err, fix)
 }
 
 // ErrEmpty is the error of committing a cache with no rows.
@@ -204,54 +167,87 @@ func (b *Builder) Commit(m Manifest, extra func(dir string) error) (*Cache, erro
 	if err := b.finishShard(true); err != nil {
 		return nil, err
 	}
-	if err := b.closing.Wait(); err != nil {
-		return nil, b.explain(err)
-	}
 	t := b.target
 	m.Key, m.Lineage, m.Columns = t.key, t.Lineage, b.columns
 	for i, key := range t.partKeys {
-		part := Part{Key: key}
-		if p := b.parts[key]; p != nil {
-			part.Shards = p.Shards
-		}
+		part := Part{Key: key, Shards: b.part(key).Shards}
 		m.Parts = append(m.Parts, part)
 		if t.Lineage.ByPart {
 			m.SourceRows[i] = part.counts().Rows
 		}
 	}
-	if m.Counts().Rows == 0 {
+	if !m.consistent() {
+		b.parts = nil
+		return nil, errors.New("the stages upstream gave other items than in an earlier build with the same key; " +
+			"a stage must give the same results each time, or raise its revision")
+	} else if m.Counts().Rows == 0 {
 		return nil, ErrEmpty
 	}
-	if err := errors.Join(extra(b.dir), writeDatasetsFiles(b.dir, &m)); err != nil {
+	if err := errors.Join(extra(b.dir), writeDatasetsFiles(b.dir, &m), b.syncing.Wait()); err != nil {
 		return nil, b.explain(err)
 	}
 	if err := sealed.Write(filepath.Join(b.dir, manifestName), Format, m); err != nil {
 		return nil, b.explain(err)
 	}
-	if err := os.RemoveAll(filepath.Join(b.dir, ledgerDir)); err != nil {
-		return nil, err
+	c, err := b.publish()
+	if err == nil {
+		b.parts = nil
+		_ = os.Remove(filepath.Join(t.Dir, ledgerName))
+		b.sweep()
 	}
+	return c, err
+}
 
-	unlock, err := dirlock.Wait(filepath.Dir(t.Dir))
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	if c, _ := t.Find(); c == nil {
-		if err := Replaceable(t.Dir); err != nil {
-			return nil, err
+// publish renames the build, unless another has put the same cache there first.
+func (b *Builder) publish() (*Cache, error) {
+	t := b.target
+	var err error
+	for range 3 {
+		var c *Cache
+		unlock := lockBriefly(t.Dir)
+		if c, _ = t.Find(); c == nil {
+			err = b.replace(unlock != nil)
+			c, _ = t.Find()
 		}
-		if err := atomicfile.ReplaceDir(b.dir, t.Dir); err != nil {
-			return nil, b.explain(err)
+		if unlock != nil {
+			unlock()
+		}
+		if c != nil {
+			return c, nil
+		} else if err == nil {
+			return nil, fmt.Errorf("another run has just put a different cache in %s; give each its own `dir`", t.Dir)
 		}
 	}
-	b.parts = nil
-	return Open(t.Dir)
+	return nil, err
+}
+
+func (b *Builder) replace(exists bool) error {
+	if !exists {
+		return b.explain(atomicfile.Rename(b.dir, b.target.Dir))
+	}
+	if err := Replaceable(b.target.Dir); err != nil {
+		return err
+	}
+	return b.explain(atomicfile.ReplaceDir(b.dir, b.target.Dir))
+}
+
+// lockBriefly keeps two builders from replacing one folder at once, but does not wait long for a
+// holder. It returns nil if there is no folder.
+func lockBriefly(dir string) (unlock func()) {
+	for range 200 {
+		unlock, err := dirlock.Try(dir)
+		if !errors.Is(err, dirlock.ErrHeld) {
+			return unlock
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return func() {}
 }
 
 // Close ends a build. If it was not committed, its finished shards stay for the next to take over.
 func (b *Builder) Close() {
-	_ = b.closing.Wait()
+	_ = b.syncing.Wait()
+	_ = b.ledger.Close()
 	if b.shard != nil {
 		_ = b.shard.file.Close()
 		_ = os.Remove(b.shard.file.Name())
@@ -264,20 +260,4 @@ func (b *Builder) Close() {
 		_ = os.RemoveAll(b.dir)
 	}
 	b.unlock()
-}
-
-// Abandoned reports whether no process is writing the temporary folder. A lock proves that only on
-// the builder's own host, so a folder from elsewhere must also have been quiet for a day.
-func Abandoned(dir string) bool {
-	unlock, err := dirlock.Try(dir)
-	if err != nil {
-		return false
-	}
-	defer unlock()
-	here, _ := os.Hostname()
-	if host, err := os.ReadFile(filepath.Join(dir, ledgerDir, hostName)); err == nil && string(host) == here {
-		return true
-	}
-	stat, err := os.Stat(dir)
-	return err == nil && time.Since(stat.ModTime()) > 24*time.Hour
 }

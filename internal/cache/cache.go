@@ -9,13 +9,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
+	"syscall"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/flow/flow/formats/shards"
-	"github.com/flow/flow/internal/atomicfile"
 	"github.com/flow/flow/internal/sealed"
 	"github.com/flow/flow/pipeline"
 )
@@ -27,6 +26,8 @@ const (
 	TokenizerDir = "tokenizer"
 
 	manifestName = "flow.json"
+	// suspectName marks a cache in which damage was seen, so that the next run checks all of it.
+	suspectName = ".flow-suspect"
 )
 
 // ErrNoCache is the error of opening a folder with no manifest.
@@ -111,10 +112,13 @@ func hex(sum uint64) string { return fmt.Sprintf("%016x", sum) }
 func Open(dir string) (*Cache, error) {
 	c := &Cache{Dir: dir}
 	err := sealed.Read(filepath.Join(dir, manifestName), Format, &c.Manifest)
-	if errors.Is(err, os.ErrNotExist) {
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, fmt.Errorf("%s is %w", dir, ErrNoCache)
 	} else if err != nil {
 		return nil, err
+	}
+	if !c.consistent() {
+		return nil, fmt.Errorf("%s is %w: its counts disagree", filepath.Join(dir, manifestName), sealed.ErrDamaged)
 	}
 	for _, s := range c.Shards() {
 		if s.File != filepath.Base(s.File) {
@@ -123,6 +127,19 @@ func Open(dir string) (*Cache, error) {
 	}
 	c.reader, err = shards.NewReader(c.Columns)
 	return c, err
+}
+
+func (m *Manifest) consistent() bool {
+	var sources, blocks int
+	for _, rows := range m.SourceRows {
+		sources += rows
+	}
+	for _, s := range m.Shards() {
+		for _, b := range s.Blocks {
+			blocks += b.Rows
+		}
+	}
+	return sources == blocks && blocks == m.Counts().Rows
 }
 
 // Shards lists the shards in the order of their rows.
@@ -178,13 +195,25 @@ func (c *Cache) Read(b Block) ([]shards.Values, error) {
 	defer f.Close()
 	values, err := c.reader.Read(f, b.Block)
 	if errors.Is(err, shards.ErrDamaged) {
-		err = fmt.Errorf("%s is %w; run `flow cache rm %s`, and the next run rebuilds it", path, err, c.Dir)
+		err = fmt.Errorf("%s is %w; %s", path, err, c.suspect())
 	}
 	return values, err
 }
 
-// Present checks quickly that every shard is there at its full size.
+// suspect marks the cache as damaged, and returns the fix.
+func (c *Cache) suspect() string {
+	if os.WriteFile(filepath.Join(c.Dir, suspectName), nil, 0o666) != nil {
+		return "restore the folder, or rebuild the cache in another"
+	}
+	return "run the graph that built it again, which rebuilds what is damaged"
+}
+
+// Present checks quickly that every shard is there at its full size. Once damage has been seen, it
+// reads them all.
 func (c *Cache) Present() error {
+	if _, err := os.Stat(filepath.Join(c.Dir, suspectName)); err == nil {
+		return c.verify()
+	}
 	for _, s := range c.Shards() {
 		path := filepath.Join(c.Dir, s.File)
 		if stat, err := os.Stat(path); err != nil {
@@ -198,11 +227,22 @@ func (c *Cache) Present() error {
 
 // Verify reads every shard and reports each that is damaged.
 func (c *Cache) Verify() error {
+	if err := c.verify(); err != nil {
+		return fmt.Errorf("%w; %s", err, c.suspect())
+	}
+	return nil
+}
+
+func (c *Cache) verify() error {
 	var errs []error
 	for _, s := range c.Shards() {
 		errs = append(errs, s.verify(c.Dir))
 	}
-	return errors.Join(errs...)
+	err := errors.Join(errs...)
+	if err == nil {
+		_ = os.Remove(filepath.Join(c.Dir, suspectName))
+	}
+	return err
 }
 
 func (s Shard) verify(dir string) error {
@@ -213,7 +253,7 @@ func (s Shard) verify(dir string) error {
 	}
 	defer f.Close()
 	hash := xxh3.New()
-	if _, err := io.Copy(hash, f); err != nil {
+	if _, err := io.CopyBuffer(hash, struct{ io.Reader }{f}, make([]byte, min(max(s.Bytes, 1), 256<<10))); err != nil {
 		return err
 	}
 	if hex(hash.Sum64()) != s.Checksum {
@@ -235,38 +275,4 @@ func (c *Cache) LastUsed() time.Time {
 		return time.Time{}
 	}
 	return stat.ModTime()
-}
-
-// Replaceable returns an error unless dir is absent, empty, or holds only what flow wrote there.
-func Replaceable(dir string) error {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	_, err = Open(dir)
-	if errors.Is(err, sealed.ErrNewer) {
-		return err
-	}
-	ours := !errors.Is(err, ErrNoCache)
-	for _, e := range entries {
-		name := e.Name()
-		known := shardName.MatchString(name) || slices.Contains([]string{manifestName, stateName, infoName, TokenizerDir}, name)
-		if name != ".DS_Store" && (!ours || !known) {
-			return fmt.Errorf("%s holds %q, which flow did not write, so flow will not replace or remove the folder", dir, name)
-		}
-	}
-	return nil
-}
-
-// Remove deletes a cache, but nothing that flow did not write.
-func Remove(dir string) error {
-	if _, err := Open(dir); errors.Is(err, ErrNoCache) {
-		return err
-	}
-	if err := Replaceable(dir); err != nil {
-		return err
-	}
-	return atomicfile.RemoveDir(dir)
 }

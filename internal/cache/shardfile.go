@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -24,8 +25,7 @@ type shardFile struct {
 }
 
 func createShard(path string, columns []shards.Column) (*shardFile, error) {
-	// A file of this name may be a link to another cache's shard, which must not be written through.
-	_ = os.Remove(path)
+	// O_EXCL, because a file of this name would be a link to another cache's shard.
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, err
@@ -58,3 +58,5 @@ func (s *shardFile) end() (err error) {
 	s.Checksum = hex(s.hash.Sum64())
 	return err
 }
+
+func (s *shardFile) close() error { return errors.Join(s.file.Sync(), s.file.Close()) }

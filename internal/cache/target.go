@@ -4,11 +4,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
-	"github.com/flow/flow/internal/atomicfile"
 	"github.com/flow/flow/internal/home"
-	"github.com/flow/flow/internal/sealed"
 	"github.com/flow/flow/pipeline"
 )
 
@@ -78,98 +75,13 @@ func (t *Target) Find() (*Cache, error) {
 	if err == nil {
 		err = c.Present()
 	}
+	for _, name := range []string{stateName, infoName, TokenizerDir} {
+		if err == nil && (name != TokenizerDir || c.Tokenizer != "") {
+			_, err = os.Stat(filepath.Join(t.Dir, name))
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
 	return c, nil
-}
-
-// found is a part that another folder holds.
-type found struct {
-	Part
-	dir string
-}
-
-// Reusable says for each part of the lineage whether it need not be built: another cache or an
-// interrupted build has it, or an earlier part is the same.
-func (t *Target) Reusable() []bool {
-	has := make([]bool, len(t.Lineage.Parts))
-	if !t.Lineage.ByPart {
-		return has
-	}
-	seen := map[string]bool{}
-	for key, f := range t.scan() {
-		seen[key] = !f.Unfinished
-	}
-	for i, key := range t.partKeys {
-		has[i], seen[key] = seen[key], true
-	}
-	return has
-}
-
-// scan finds the most complete sound copy of each of the target's parts.
-func (t *Target) scan() map[string]found {
-	best := map[string]found{}
-	wanted := map[string]bool{}
-	for _, key := range t.partKeys {
-		wanted[key] = true
-	}
-	for _, dir := range t.relatives() {
-		for _, p := range partsIn(dir) {
-			old, have := best[p.Key]
-			better := !have || old.Unfinished && (!p.Unfinished || len(p.Shards) > len(old.Shards))
-			if wanted[p.Key] && better && p.sound(dir) {
-				best[p.Key] = found{p, dir}
-			}
-		}
-	}
-	return best
-}
-
-func (p Part) sound(dir string) bool {
-	for _, s := range p.Shards {
-		if !shardName.MatchString(s.File) || s.verify(dir) != nil {
-			return false
-		}
-	}
-	return true
-}
-
-// relatives lists the folders that may hold parts of the target.
-func (t *Target) relatives() []string {
-	dirs := append(t.builds(), t.Dir)
-	entries, _ := os.ReadDir(t.root)
-	for _, e := range entries {
-		if strings.HasPrefix(strings.TrimPrefix(e.Name(), "."), t.recipe) {
-			dirs = append(dirs, filepath.Join(t.root, e.Name()))
-		}
-	}
-	return dirs
-}
-
-// builds lists the target's temporary folders, live or abandoned.
-func (t *Target) builds() (dirs []string) {
-	parent := filepath.Dir(t.Dir)
-	entries, _ := os.ReadDir(parent)
-	for _, e := range entries {
-		if atomicfile.IsTempOf(e.Name(), t.Dir) {
-			dirs = append(dirs, filepath.Join(parent, e.Name()))
-		}
-	}
-	return dirs
-}
-
-// partsIn reads a finished cache's manifest, or else a build's ledgers.
-func partsIn(dir string) (parts []Part) {
-	if c, err := Open(dir); err == nil {
-		return c.Parts
-	}
-	entries, _ := os.ReadDir(filepath.Join(dir, ledgerDir))
-	for _, e := range entries {
-		var p Part
-		if sealed.Read(filepath.Join(dir, ledgerDir, e.Name()), Format, &p) == nil {
-			parts = append(parts, p)
-		}
-	}
-	return parts
 }

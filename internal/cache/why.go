@@ -11,25 +11,23 @@ import (
 	"github.com/flow/flow/pipeline"
 )
 
-// Folders lists the finished caches under Root, and the folders of builds that are not finished.
-func Folders() (finished, unfinished []string, err error) {
+// Folders lists the finished caches under Root.
+func Folders() (dirs []string, err error) {
 	root, err := Root()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	entries, err := os.ReadDir(root)
 	if os.IsNotExist(err) {
-		return nil, nil, nil
+		return nil, nil
 	}
 	for _, e := range entries {
 		dir := filepath.Join(root, e.Name())
-		if atomicfile.IsTemp(e.Name()) {
-			unfinished = append(unfinished, dir)
-		} else if _, err := os.Stat(filepath.Join(dir, manifestName)); err == nil {
-			finished = append(finished, dir)
+		if _, err := os.Stat(filepath.Join(dir, manifestName)); err == nil && !atomicfile.IsTemp(e.Name()) {
+			dirs = append(dirs, dir)
 		}
 	}
-	return finished, unfinished, err
+	return dirs, err
 }
 
 // Why says why the target is not built, by comparing it with the cache in its folder, or else with
@@ -38,9 +36,14 @@ func (t *Target) Why(stage string) []string {
 	if c, err := Open(t.Dir); err == nil {
 		return Differences(c.Lineage, t.Lineage)
 	}
+	for _, dir := range t.builds() {
+		if parts := readLedger(dir); len(parts) > 0 && slices.Contains(t.partKeys, parts[0].Key) {
+			return []string{"its build has not finished"}
+		}
+	}
 	var nearest *Cache
 	var fewest []string
-	dirs, _, _ := Folders()
+	dirs, _ := Folders()
 	for _, dir := range dirs {
 		c, err := Open(dir)
 		if err != nil || c.Stage != stage {

@@ -4,7 +4,8 @@ package redact
 import "regexp"
 
 var (
-	userInfo = regexp.MustCompile(`(\b[a-zA-Z][a-zA-Z0-9+.-]*://)[^/\s]*@`)
+	// A password may hold a slash, as AWS secrets do. Digits before the slash are a port instead.
+	userInfo = regexp.MustCompile(`(\b[a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s"]*@|[^/\s":@\[]+:\d*[^\d/\s"@][^\s"@]*@)`)
 	query    = regexp.MustCompile(`(\bhttps?://[^\s?"]*)\?[^\s"]+`)
 )
 

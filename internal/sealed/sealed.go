@@ -3,6 +3,7 @@
 package sealed
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,17 +26,23 @@ type envelope struct {
 	Content  json.RawMessage `json:"content"`
 }
 
-// Write creates or replaces the file at path in one step.
-func Write(path string, format int, v any) error {
+// Marshal returns v as one line, with its end.
+func Marshal(format int, v any) ([]byte, error) {
 	content, err := json.Marshal(v)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	data, err := json.Marshal(envelope{format, checksum(format, content), content})
+	return append(data, '\n'), err
+}
+
+// Write creates or replaces the file at path in one step.
+func Write(path string, format int, v any) error {
+	data, err := Marshal(format, v)
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteBytes(path, append(data, '\n'))
+	return atomicfile.WriteBytes(path, data)
 }
 
 // Read fills v from a file of the given format or an older one.
@@ -44,12 +51,20 @@ func Read(path string, format int, v any) error {
 	if err != nil {
 		return err
 	}
+	return Unmarshal(path, data, format, v)
+}
+
+// Unmarshal is Read for data from the file at path.
+func Unmarshal(path string, data []byte, format int, v any) error {
 	var e envelope
-	err = json.Unmarshal(data, &e)
+	err := json.Unmarshal(data, &e)
 	if e.Format > format {
 		return Newer(path, e.Format, format)
 	}
-	if err != nil || checksum(e.Format, e.Content) != e.Checksum || json.Unmarshal(e.Content, v) != nil {
+	// A file that was only indented anew by an editor is not damaged.
+	var content bytes.Buffer
+	if err != nil || json.Compact(&content, e.Content) != nil ||
+		checksum(e.Format, content.Bytes()) != e.Checksum || json.Unmarshal(e.Content, v) != nil {
 		return fmt.Errorf("%s is %w", path, ErrDamaged)
 	}
 	return nil

@@ -30,6 +30,9 @@ func (d decoder) mismatch(n *Node, v reflect.Value, path string) {
 }
 
 func (d decoder) value(n *Node, v reflect.Value, path string, f Field) {
+	if n.Typed != "" && (v.Kind() == reflect.String || isText(v.Type())) {
+		*n = Node{Pos: n.Pos, Shape: Scalar, Text: n.Typed, Quoted: true}
+	}
 	switch kind := v.Kind(); {
 	case n.Reported():
 	case kind == reflect.Interface:
@@ -49,7 +52,7 @@ func (d decoder) value(n *Node, v reflect.Value, path string, f Field) {
 		if n.Shape != Scalar {
 			d.mismatch(n, v, path)
 		} else if err := v.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(n.Text)); err != nil {
-			d.ps.Add(n.Pos, "%s: %v", path, err)
+			d.ps.Add(n.Pos, "%s: %s", path, n.Mask(err.Error()))
 		}
 	case kind == reflect.Struct:
 		d.block(n, v, path, nil)
@@ -76,6 +79,10 @@ func (d decoder) block(n *Node, v reflect.Value, path string, others []string) {
 	if n.Shape != Map {
 		d.mismatch(n, v, path)
 		return
+	}
+	// `optimizer: adamw` is short for `optimizer: {type: adamw}`, also under another graph's keys.
+	if short := n.Under; short != nil && short.Shape == Scalar && slices.Contains(keys, "type") && n.Get("type") == nil {
+		n.put(Entry{"type", short.Pos, short})
 	}
 	for _, e := range n.Entries {
 		if !slices.Contains(keys, e.Key) {
@@ -137,6 +144,9 @@ func (d decoder) mapping(n *Node, v reflect.Value, path string, f Field) {
 			m.SetMapIndex(reflect.ValueOf(name), reflect.Zero(elem))
 		}
 	}
+	if n.Under != nil && elem.Kind() == reflect.String {
+		d.ps.Add(n.Pos, "%s: cannot merge a map into the names at %s; write both as maps, or both as lists", path, n.Under.Pos)
+	}
 	for _, e := range n.Entries {
 		value := reflect.New(elem).Elem()
 		if e.Value.Shape == Null && elem.Kind() != reflect.Interface {
@@ -178,7 +188,7 @@ func setScalar(v reflect.Value, text string) bool {
 	case v.CanFloat():
 		x, ok := parseNumber(text)
 		v.SetFloat(x)
-		return ok
+		return ok && !v.OverflowFloat(x)
 	case v.CanInt():
 		i, ok := parseWhole(text)
 		v.SetInt(i)

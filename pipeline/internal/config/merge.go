@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,40 +10,69 @@ import (
 )
 
 // mergeGraph lays one graph over another. A var is replaced whole, and may be null.
-func mergeGraph(base, over *Node) {
+func mergeGraph(base, over *Node, ps *Problems) {
 	for _, e := range over.Entries {
-		if vars := base.Get("vars"); e.Key == "vars" && vars != nil && vars.Shape == Map && e.Value.Shape == Map {
+		old := base.Get(e.Key)
+		switch maps := old != nil && old.Shape == Map && e.Value.Shape == Map; {
+		case maps && e.Key == "vars":
 			for _, v := range e.Value.Entries {
-				vars.put(v)
+				old.put(v)
 			}
-		} else {
+		case maps && e.Key == "stages":
+			for _, stage := range e.Value.Entries {
+				mergeStage(old, stage, ps)
+			}
+		case e.Value.Shape == Null && (e.Key == "vars" || e.Key == "stages"):
+			// A heading with nothing under it, as when its lines are commented out.
+		default:
 			mergeEntry(base, e)
 		}
 	}
 }
 
+// mergeStage keeps only the input of a stage whose kind changes.
+func mergeStage(stages *Node, e Entry, ps *Problems) {
+	old, use := stages.Get(e.Key), e.Value.Get("use")
+	if old == nil && e.Value.Shape == Null {
+		ps.Add(e.Pos, "null removes a stage, but the graph that this one extends has no %q; %s", e.Key, suggest.Fix(e.Key, stages.Keys()))
+		return
+	}
+	if old != nil && use != nil && use.Shape == Scalar {
+		kind := e.Key
+		if was := old.Get("use"); was != nil {
+			kind = was.Text
+		}
+		if kind != use.Text {
+			old.Entries = slices.DeleteFunc(old.Entries, func(key Entry) bool { return key.Key != "in" })
+		}
+	}
+	mergeEntry(stages, e)
+}
+
 func mergeEntry(parent *Node, e Entry) {
-	old := parent.Get(e.Key)
+	old, over := parent.Get(e.Key), e.Value
 	switch {
-	case e.Value.Shape == Null && old != nil:
+	case old == nil || old.Shape == Null:
+		// A null with nothing to remove stays, so that a mistyped name is still reported.
+		parent.put(e)
+	case over.Shape == Null && parent.Under == nil:
 		parent.remove(e.Key)
-	case e.Value.Shape == Map && old != nil && old.Shape == Map && !changesType(old, e.Value):
-		for _, inner := range e.Value.Entries {
+	case over.Shape == Map && old.Shape == Map && !changesType(old, over):
+		for _, inner := range over.Entries {
 			mergeEntry(old, inner)
 		}
+	case over.Shape == Map && old.Shape != Map:
+		over.Under = old
+		parent.put(e)
+	case over.Shape == Scalar && old.Get("type") != nil && old.Get("type").Text == over.Text:
 	default:
-		// A null with nothing to remove stays, so that a mistyped name is still reported.
 		parent.put(e)
 	}
 }
 
 func changesType(old, over *Node) bool {
-	for _, key := range []string{"type", "use"} {
-		if a, b := old.Get(key), over.Get(key); a != nil && b != nil && a.Text != b.Text {
-			return true
-		}
-	}
-	return false
+	a, b := cmp.Or(old.Get("type"), old.Under), over.Get("type")
+	return a != nil && b != nil && b.Shape != Null && a.Text != b.Text
 }
 
 // Set applies one KEY=VALUE override. It returns the var that it set, if it set one.
@@ -60,10 +90,10 @@ func Set(root *Node, assignment string, ps *Problems) (variable string) {
 	case len(path) == 2 && first == "vars" && vars.Get(path[1]) != nil:
 		vars.put(Entry{path[1], pos, value})
 		return path[1]
-	case len(path) == 1 && (first == "name" || first == "seed"):
 	case len(path) == 1 && vars.Get(first) != nil:
 		vars.put(Entry{first, pos, value})
 		return first
+	case len(path) == 1 && (first == "name" || first == "seed"):
 	case stages.Get(first) != nil:
 		path = slices.Insert(path, 0, "stages")
 	case first == "stages" && len(path) > 1:
@@ -81,20 +111,25 @@ func Set(root *Node, assignment string, ps *Problems) (variable string) {
 	for depth, name := range path[:len(path)-1] {
 		child := parent.Get(name)
 		if child == nil || child.Shape != Map {
-			if value.Shape == Null && depth > 1 && child == nil {
+			if value.Shape == Null && depth > 1 && child == nil && parent.Under == nil {
 				return ""
 			}
 			block := &Node{Pos: pos, Shape: Map}
-			if child != nil && child.Shape == Scalar {
-				// `optimizer: adamw` is short for `optimizer: {type: adamw}`.
-				block.put(Entry{"type", child.Pos, child})
+			if child != nil && child.Shape != Null {
+				block.Under = child
 			}
 			child = block
 			parent.put(Entry{name, pos, child})
 		}
 		parent = child
 	}
-	mergeEntry(parent, Entry{path[len(path)-1], pos, value})
+	if e := (Entry{path[len(path)-1], pos, value}); parent != stages {
+		mergeEntry(parent, e)
+	} else if stages.Get(e.Key) == nil && value.Shape == Null {
+		ps.Add(pos, "the graph has no stage %q; %s", e.Key, suggest.Fix(e.Key, stages.Keys()))
+	} else {
+		mergeStage(stages, e, ps)
+	}
 	return ""
 }
 
@@ -104,7 +139,9 @@ func flagValue(text string, pos Pos) *Node {
 	if text == "null" || text != "" && strings.ContainsRune(`[{"'`, rune(text[0])) {
 		var ignored Problems
 		if n := Parse(pos.File, []byte(text), &ignored); len(ignored) == 0 {
-			n.moveTo(pos)
+			if n.moveTo(pos); (n.Shape == List || n.Shape == Map) && !strings.Contains(text, "${") {
+				n.Typed = text
+			}
 			return n
 		}
 	}

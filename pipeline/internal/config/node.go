@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/flow/flow/internal/redact"
 )
 
 // Pos is a place in a graph file, or the flag that a value came from, which has no line.
@@ -47,6 +49,11 @@ type Node struct {
 	Entries []Entry
 	// Masked is Text with ${env:X} left unexpanded. It is empty if the environment gave no part.
 	Masked string
+	// Under is a value of another shape that this map was laid over. Whether the two merge is known
+	// only later: it may be a var that holds a map, or the short form of one.
+	Under *Node
+	// Typed is how a flag wrote a list or a map, for a key that takes a text such as [a-z] or {title}.
+	Typed string
 }
 
 // Entry is one key of a map.
@@ -91,6 +98,9 @@ func (n *Node) Keys() []string {
 func (n *Node) Clone() *Node {
 	c := *n
 	c.Items, c.Entries = slices.Clone(n.Items), slices.Clone(n.Entries)
+	if n.Under != nil {
+		c.Under = n.Under.Clone()
+	}
 	for i, item := range c.Items {
 		c.Items[i] = item.Clone()
 	}
@@ -98,6 +108,12 @@ func (n *Node) Clone() *Node {
 		c.Entries[i].Value = e.Value.Clone()
 	}
 	return &c
+}
+
+// any reports whether f holds for the value or for one inside it.
+func (n *Node) any(f func(*Node) bool) bool {
+	return f(n) || slices.ContainsFunc(n.Items, func(item *Node) bool { return item.any(f) }) ||
+		slices.ContainsFunc(n.Entries, func(e Entry) bool { return e.Value.any(f) })
 }
 
 func (n *Node) index(key string) int {
@@ -145,8 +161,10 @@ type Problems []Problem
 
 // Add records a fault.
 func (ps *Problems) Add(pos Pos, format string, args ...any) {
-	p := Problem{pos, fmt.Sprintf(format, args...)}
-	if len(*ps) < maxProblems && !slices.Contains(*ps, p) {
+	if len(*ps) >= maxProblems {
+		return
+	}
+	if p := (Problem{pos, redact.URLs(fmt.Sprintf(format, args...))}); !slices.Contains(*ps, p) {
 		*ps = append(*ps, p)
 	}
 }
@@ -160,6 +178,9 @@ func (ps Problems) Lines() []string {
 	lines := make([]string, len(sorted))
 	for i, p := range sorted {
 		lines[i] = p.Pos.String() + ": " + p.Text
+	}
+	if len(lines) == maxProblems {
+		lines = append(lines, fmt.Sprintf("only the first %d faults are listed", maxProblems))
 	}
 	return lines
 }

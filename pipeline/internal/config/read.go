@@ -67,7 +67,7 @@ func readChain(path string, named Pos, chain []string, ps *Problems) *Node {
 	if base == nil {
 		return nil
 	}
-	mergeGraph(base, root)
+	mergeGraph(base, root, ps)
 	return base
 }
 

@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -23,9 +24,18 @@ func (n *Node) shown() string {
 	return redact.URLs(n.Text)
 }
 
-func (n *Node) fromEnv() bool {
-	return n.Masked != "" || slices.ContainsFunc(n.Items, (*Node).fromEnv) ||
-		slices.ContainsFunc(n.Entries, func(e Entry) bool { return e.Value.fromEnv() })
+func (n *Node) fromEnv() bool { return n.any(func(v *Node) bool { return v.Masked != "" }) }
+
+// Mask takes what the environment gave this value out of a message about it. A short text is no
+// secret, and would match by chance.
+func (n *Node) Mask(message string) string {
+	n.any(func(v *Node) bool {
+		if v.Masked != "" && len(v.Text) >= 8 {
+			message = strings.ReplaceAll(message, v.Text, v.Masked)
+		}
+		return false
+	})
+	return message
 }
 
 // YAML writes the value out again, without secrets.
@@ -46,9 +56,9 @@ func (n *Node) yaml(depth int) *yaml.Node {
 	case Scalar:
 		y.Value = n.shown()
 		if n.Masked == "" {
-			y.Value = strings.ReplaceAll(y.Value, "${", "$${")
+			y.Value = escape(y.Value)
 		}
-		if n.Quoted || y.Value == "" {
+		if n.Quoted || y.ShortTag() == "!!null" {
 			y.Style = yaml.DoubleQuotedStyle
 		}
 	case List:
@@ -63,7 +73,7 @@ func (n *Node) yaml(depth int) *yaml.Node {
 		}
 		for _, e := range n.Entries {
 			if e.Value.Shape != Null || depth > 2 {
-				y.Content = append(y.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: e.Key}, e.Value.yaml(depth+1))
+				y.Content = append(y.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: e.Key}, e.Value.yaml(depth+1))
 			}
 		}
 	}
@@ -110,6 +120,10 @@ func Settings(v, defaults reflect.Value, n *Node) []Setting {
 // so that a renewed link is the same setting.
 func canonical(v reflect.Value, n *Node, location bool) string {
 	text := Show(v)
+	if n != nil && opaque(v.Type(), 0) {
+		text = Show(reflect.ValueOf([]any{n.Plain()}))
+		text = text[1 : len(text)-1]
+	}
 	public := redact.URLs(text)
 	if location {
 		text = public
@@ -118,6 +132,22 @@ func canonical(v reflect.Value, n *Node, location bool) string {
 		return fmt.Sprintf("(hidden, digest %.6x)", sha256.Sum256([]byte(text)))
 	}
 	return text
+}
+
+// opaque reports whether JSON could write two different values of the type alike: it reads itself
+// from a text that it cannot write back, or has a key that JSON leaves out.
+func opaque(t reflect.Type, depth int) bool {
+	switch kind := t.Kind(); {
+	case depth > maxDepth:
+		return true
+	case kind == reflect.Pointer, kind == reflect.Slice && !isText(t), kind == reflect.Array && !isText(t), kind == reflect.Map && !isText(t):
+		return opaque(t.Elem(), depth+1)
+	case isText(t):
+		return !t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	case kind == reflect.Struct:
+		return slices.ContainsFunc(Fields(t), func(f Field) bool { return f.Tag.Get("json") == "-" || opaque(f.Type, depth+1) })
+	}
+	return false
 }
 
 // Show writes a Go value as JSON on one line.
