@@ -32,6 +32,12 @@ func mustBuild(t testing.TB, text string, overrides map[string]any) *Model {
 
 var badConfigs = map[string]string{
 	`{"model_type":"mamba"}`:                                                        `the architecture "mamba" is not supported`,
+	`{"model_type":"bert","is_decoder":true}`:                                       "is_decoder",
+	`{"model_type":"bert","is_causal":true}`:                                        "is_causal",
+	`{"model_type":"bert","position_embedding_type":"relative_key"}`:                `"relative_key" is not supported`,
+	`{"model_type":"bert","type_vocab_size":0}`:                                     "type_vocab_size",
+	`{"model_type":"roberta","pad_token_id":null}`:                                  "the positions start after it",
+	`{"model_type":"xlm-roberta","max_position_embeddings":2}`:                      "the positions start after it",
 	`{"model_type":"gemma2"}`:                                                       `"gemma2" is not supported`,
 	`{}`:                                                                            "model_type",
 	`null`:                                                                          "not an object",

@@ -46,9 +46,12 @@ type Embedding struct {
 // Output is a place for the layer that gives the logits. It hands over the two factors instead of
 // multiplying them, so that the loss can go a chunk at a time. Wrapping it means replacing Factors.
 type Output struct {
-	Name    string
-	Weight  *Weight
-	Factors func(s *torch.Scope, p *Pass, x *torch.Tensor) (hidden, weight *torch.Tensor)
+	Name         string
+	Weight, Bias *Weight
+	Factors      func(s *torch.Scope, p *Pass, x *torch.Tensor) (hidden, weight *torch.Tensor)
+
+	// stage turns the last block's output into the x of Factors.
+	stage *Stage
 }
 
 // builder is what an architecture is written with: it reads the config and declares layers in order.
@@ -58,7 +61,8 @@ type builder struct {
 	// std is the deviation of fresh weights.
 	std float64
 	// open is the stage being declared.
-	open *Stage
+	open         *Stage
+	nextSentence bool
 }
 
 func (b *builder) stage() *Stage {
@@ -78,19 +82,37 @@ func (b *builder) block(forward Forward) {
 	b.m.Stages = append(b.m.Stages, stage)
 }
 
-// head ends the model.
+// head ends a decoder.
 func (b *builder) head(tiedByDefault bool, forward Forward) {
+	b.headWith("lm_head", nil, tiedByDefault, forward)
+}
+
+// headWith declares the head that predicts tokens.
+func (b *builder) headWith(name string, bias *Weight, tiedByDefault bool, forward Forward) {
 	m := b.m
 	w := m.Tokens.Weight
 	m.Head = b.stage()
-	m.Head.Name, m.Head.forward = "head", forward
 	if b.flag("tie_word_embeddings", tiedByDefault) {
 		m.Head.Weights = append(m.Head.Weights, w)
 	} else {
-		w = b.weight("lm_head.weight", RoleHead, normal(b.std), w.Shape...)
+		w = b.weight(name+".weight", RoleHead, normal(b.std), w.Shape...)
 	}
-	m.Output = &Output{Name: "lm_head", Weight: w}
-	m.Output.Factors = func(_ *torch.Scope, _ *Pass, x *torch.Tensor) (_, _ *torch.Tensor) { return x, w.Value }
+	m.Output = b.output(name, w, bias, forward)
+}
+
+// output ends a head of the layers declared since the last stage.
+func (b *builder) output(name string, weight, bias *Weight, forward Forward) *Output {
+	o := &Output{Name: name, Weight: weight, Bias: bias, stage: b.stage()}
+	o.stage.Name, o.stage.forward, b.open = "head", forward, nil
+	o.Factors = func(_ *torch.Scope, _ *Pass, x *torch.Tensor) (_, _ *torch.Tensor) { return x, weight.Value }
+	return o
+}
+
+// carry declares a linear layer that is not used, but that whoever loads the result may want.
+func (b *builder) carry(name string, in, out int) {
+	b.m.carried = append(b.m.carried,
+		&Weight{Name: name + ".weight", Shape: []int{out, in}, Frozen: true, Storage: torch.Float32},
+		&Weight{Name: name + ".bias", Shape: []int{out}, Frozen: true, Storage: torch.Float32})
 }
 
 type initializer = func(s *torch.Scope, shape []int) *torch.Tensor

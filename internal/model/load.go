@@ -17,7 +17,7 @@ import (
 const modelFile = "model.safetensors"
 
 // staleBuffer matches the masks and tables that older versions of transformers saved with the weights.
-var staleBuffer = regexp.MustCompile(`\.(attn\.bias|attn\.masked_bias|inv_freq)$`)
+var staleBuffer = regexp.MustCompile(`\.(attn\.bias|attn\.masked_bias|inv_freq|position_ids|token_type_ids)$`)
 
 func (m *Model) base() []*Weight {
 	return slices.DeleteFunc(slices.Clone(m.Weights), func(w *Weight) bool { return w.ofAdapter })
@@ -64,7 +64,8 @@ func (w *Weight) set(s *torch.Scope, t *torch.Tensor) {
 }
 
 // Load fills the base model from a folder, one weight at a time. It checks every name and shape first.
-func (m *Model) Load(ctx context.Context, s *torch.Scope, dir string) error {
+// A head that the folder lacks altogether starts fresh, from the seed.
+func (m *Model) Load(ctx context.Context, s *torch.Scope, dir string, seed uint64) error {
 	files, found, err := m.open(dir)
 	if err != nil {
 		return err
@@ -75,22 +76,27 @@ func (m *Model) Load(ctx context.Context, s *torch.Scope, dir string) error {
 			m.DType = dtype
 		}
 	}
-	for _, w := range m.base() {
+	for _, w := range slices.Concat(m.base(), m.carried) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := s.Try(func(s *torch.Scope) error { return w.load(s, found[w]) }); err != nil {
-			return err
+		if stored, ok := found[w]; ok {
+			if err := s.Try(func(s *torch.Scope) error { return w.load(s, stored) }); err != nil {
+				return err
+			}
+		} else if w.fresh != nil {
+			w.initialize(s, seed)
 		}
 	}
-	if head, twice := files.Tensors["lm_head.weight"]; twice && m.tied() {
+	headName := m.Output.Name + ".weight"
+	if head, twice := files.Tensors[headName]; twice && m.tied() {
 		if err := s.Try(func(s *torch.Scope) error { return m.checkTie(s, head) }); err != nil {
 			return err
 		}
 	}
 	var unused []string
 	for _, name := range slices.Sorted(maps.Keys(files.Tensors)) {
-		if name != "lm_head.weight" && !staleBuffer.MatchString(name) {
+		if name != headName && !staleBuffer.MatchString(name) {
 			unused = append(unused, name)
 		}
 	}
@@ -100,24 +106,72 @@ func (m *Model) Load(ctx context.Context, s *torch.Scope, dir string) error {
 	return nil
 }
 
-// open finds each base weight in dir, and leaves in files.Tensors only what is left over.
+// spellings returns the names that a file may hold w under, the usual one first.
+func (m *Model) spellings(w *Weight) []string {
+	names := []string{w.Name}
+	for now, old := range map[string]string{"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"} {
+		if layer, ok := strings.CutSuffix(w.Name, now); ok {
+			names = append(names, layer+old)
+		}
+	}
+	for _, name := range names {
+		names = append(names, strings.TrimPrefix(name, m.prefix))
+	}
+	if w == m.Output.Weight {
+		names = append(names, m.Output.Name+".weight") // of two tied weights, a file may keep either
+	}
+	if w.twin != "" {
+		names = append(names, w.twin)
+	}
+	return names
+}
+
+// open finds the weights in dir, and leaves in files.Tensors only what is left over.
 func (m *Model) open(dir string) (*weights.Files, map[*Weight]weights.Stored, error) {
 	files, err := weights.Open(dir, modelFile, "pytorch_model.bin")
 	if err != nil {
 		return nil, nil, err
 	}
-	found := map[*Weight]weights.Stored{}
-	for _, w := range m.base() {
-		names := []string{w.Name, strings.TrimPrefix(w.Name, m.prefix)}
-		if w == m.Output.Weight {
-			names = append(names, "lm_head.weight") // of two tied weights, a file may keep either
-		}
-		if found[w], err = m.take(files, w, names...); err != nil {
-			files.Close()
-			return nil, nil, err
-		}
+	found, err := m.find(files)
+	if err != nil {
+		files.Close()
+		return nil, nil, err
 	}
 	return files, found, nil
+}
+
+func (m *Model) find(files *weights.Files) (found map[*Weight]weights.Stored, err error) {
+	has := func(w *Weight) bool {
+		return slices.ContainsFunc(m.spellings(w), func(name string) bool { _, ok := files.Tensors[name]; return ok })
+	}
+	wanted := m.base()
+	var absent []string
+	for _, part := range m.optional {
+		if !slices.ContainsFunc(part.weights, has) {
+			absent = append(absent, part.name)
+			wanted = slices.DeleteFunc(wanted, func(w *Weight) bool { return slices.Contains(part.weights, w) })
+		}
+	}
+	for _, w := range m.carried {
+		if has(w) {
+			wanted = append(wanted, w)
+		}
+	}
+	found = map[*Weight]weights.Stored{}
+	for _, w := range wanted {
+		if found[w], err = m.take(files, w, m.spellings(w)...); err != nil {
+			return nil, err
+		}
+		delete(files.Tensors, w.twin)
+	}
+	if len(absent) > 0 {
+		lack := fmt.Sprintf("%s has no %s", files.Path, strings.Join(absent, " and no "))
+		if m.adapter != nil {
+			return nil, fmt.Errorf("step.lora: %s, and LoRA would neither train nor save a new one; remove lora", lack)
+		}
+		m.notice(lack + ": starting with fresh weights there, which predict nothing until they are trained")
+	}
+	return found, nil
 }
 
 // take removes from files the first of names that it has, and checks that it fits w.
@@ -134,7 +188,7 @@ func (m *Model) take(files *weights.Files, w *Weight, names ...string) (weights.
 		return stored, fmt.Errorf("%s: the weight %q holds bytes; use a copy of the model that is not quantized", stored.Path, names[i])
 	}
 	shape := stored.Shape()
-	grows := (w == m.Tokens.Weight || w == m.Output.Weight) && slices.Equal(shape, []int{m.sourceVocab, w.Shape[1]})
+	grows := (w == m.Tokens.Weight || w == m.Output.Weight || w == m.Output.Bias) && slices.Equal(shape, append([]int{m.sourceVocab}, w.Shape[1:]...))
 	if !grows && !slices.Equal(shape, w.Shape) {
 		fix := ""
 		if len(m.config.overridden) > 0 && !w.ofAdapter {
@@ -184,5 +238,5 @@ func (m *Model) checkTie(s *torch.Scope, head weights.Stored) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("%s: the config ties lm_head.weight to the embedding, but they differ; set step.config.tie_word_embeddings to false", head.Path)
+	return fmt.Errorf("%s: the config ties %s.weight to the embedding, but they differ; set step.config.tie_word_embeddings to false", head.Path, m.Output.Name)
 }

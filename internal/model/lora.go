@@ -1,7 +1,6 @@
 package model
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -72,7 +71,7 @@ func (m *Model) Adapt(l LoRA, newTokens []int32) error {
 	}
 	if targeted(m.Output.Name) {
 		if len(a.rows) > 0 {
-			return errors.New("step.lora.targets: peft cannot combine LoRA on lm_head with trained token rows; remove lm_head")
+			return fmt.Errorf("step.lora.targets: peft cannot combine LoRA on %[1]s with trained token rows; remove %[1]s", m.Output.Name)
 		}
 		m.adaptOutput()
 	}
@@ -129,7 +128,7 @@ func (m *Model) Adapted() []string {
 // CheckMerge fails if the adapter cannot be folded into the model.
 func (m *Model) CheckMerge() error {
 	if m.tied() && slices.Contains(m.Adapted(), m.Output.Name) {
-		return errors.New("step.lora.merge: an update of lm_head cannot be merged, because the embedding shares its weight")
+		return fmt.Errorf("step.lora.merge: an update of %s cannot be merged, because the embedding shares its weight", m.Output.Name)
 	}
 	return nil
 }

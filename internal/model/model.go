@@ -25,6 +25,8 @@ type architecture struct {
 
 var queryAndValue = []string{"q_proj", "v_proj"}
 
+var encoderTargets = []string{"query", "value"}
+
 var architectures = map[string]architecture{
 	"gpt2":    {buildGPT2, "GPT2LMHeadModel", "transformer.", []string{"c_attn"}},
 	"opt":     {buildOPT, "OPTForCausalLM", "model.", queryAndValue},
@@ -33,6 +35,10 @@ var architectures = map[string]architecture{
 	"gemma":   {buildGemma, "GemmaForCausalLM", "model.", queryAndValue},
 	"qwen2":   {buildQwen2, "Qwen2ForCausalLM", "model.", queryAndValue},
 	"qwen3":   {buildQwen3, "Qwen3ForCausalLM", "model.", queryAndValue},
+
+	"bert":        {buildBERT, "BertForMaskedLM", "bert.", encoderTargets},
+	"roberta":     {buildRoBERTa, "RobertaForMaskedLM", "roberta.", encoderTargets},
+	"xlm-roberta": {buildXLMRoBERTa, "XLMRobertaForMaskedLM", "roberta.", encoderTargets},
 }
 
 var floatTypes = map[string]torch.DType{"float32": torch.Float32, "bfloat16": torch.BFloat16, "float16": torch.Float16}
@@ -44,13 +50,18 @@ type Sizes struct {
 	Heads, KVHeads, HeadDim int
 	// Gated is an MLP with a gate, and HeadNorms a norm on each query and key.
 	Gated, HeadNorms bool
+	// TokenTypes is the number of segments that an encoder tells apart.
+	TokenTypes int
 }
 
-// Model is a causal language model.
+// Model is a language model.
 type Model struct {
 	// Type is config.json's model_type.
 	Type string
 	Sizes
+	// Encoder says that every token sees the whole of its sequence, and HasNext that the architecture can
+	// have a next-sentence head.
+	Encoder, HasNext bool
 	// EOS holds the stop tokens. BOS is -1 if there is none.
 	EOS []int32
 	BOS int32
@@ -68,6 +79,8 @@ type Model struct {
 	Linears []*Linear
 	Tokens  *Embedding
 	Output  *Output
+	// Next is the next-sentence head's output layer. It is nil unless Options asked for it.
+	Next *Output
 
 	architecture
 	dir                string
@@ -76,6 +89,18 @@ type Model struct {
 	rope               *rope
 	adapter            *adapter
 	notice             func(string)
+	// number, if set, writes the positions of one sequence's tokens in place of 0, 1, 2 and so on.
+	number func(ids, positions []int64)
+	// optional are the parts that start fresh if a checkpoint has none of their weights.
+	optional []part
+	// carried are weights that training does not use. Those that the source has are written out again.
+	carried []*Weight
+}
+
+// part is some weights that belong together.
+type part struct {
+	name    string
+	weights []*Weight
 }
 
 // Options vary a model from its config.json.
@@ -84,6 +109,8 @@ type Options struct {
 	Config map[string]any
 	// Vocab grows the embedding and the head to this many rows if they have fewer.
 	Vocab int
+	// NextSentence adds that head, if the architecture has one.
+	NextSentence bool
 	// Notice may be nil.
 	Notice func(string)
 }
@@ -112,13 +139,15 @@ func New(dir string, opts Options) (*Model, error) {
 		return nil, fmt.Errorf("a vocabulary of %d tokens is more than the %d supported", opts.Vocab, maxVocab)
 	}
 	m.Vocab = opts.Vocab
-	m.build(&builder{config: c, m: m})
+	m.build(&builder{config: c, m: m, nextSentence: opts.NextSentence})
 
 	c.refuse("quantization_config", "a model stored quantized (use the original, with step.quantize)")
 	c.refuse("pruned_heads", "pruning heads")
 	c.refuse("per_layer_config", "a config for each layer")
-	if !c.flag("is_causal", true) {
-		c.fail("is_causal", "bidirectional attention is not supported")
+	if m.Encoder {
+		c.refuse("is_causal", "causal attention in an encoder")
+	} else if !c.flag("is_causal", true) {
+		c.fail("is_causal", "bidirectional attention in a decoder is not supported")
 	}
 	c.flag("use_cache", true)
 	if m.DType, known = floatTypes[c.text("dtype", "float32")]; !known {
@@ -159,6 +188,9 @@ func (m *Model) Trainable() []*Weight {
 func (m *Model) String() string {
 	text := fmt.Sprintf("%s (%d blocks, %d heads, width %d, %d tokens, %d base parameters)",
 		m.Type, len(m.Stages)-1, m.Heads, m.Hidden, m.Vocab, Count(m.base()))
+	if m.Next != nil {
+		text += " for the objective mlm+nsp"
+	}
 	if a := m.adapter; a != nil {
 		text += fmt.Sprintf(" with LoRA (rank %d, alpha %v, %d parameters)", a.Rank, a.Alpha, Count(m.Weights)-Count(m.base()))
 	}
@@ -175,7 +207,7 @@ func Count(weights []*Weight) (n int64) {
 
 // Free releases the weights.
 func (m *Model) Free() {
-	for _, w := range m.Weights {
+	for _, w := range slices.Concat(m.Weights, m.carried) {
 		w.Value.Free()
 		w.scales.Free()
 		w.Value, w.scales = nil, nil
@@ -207,6 +239,7 @@ type Weight struct {
 
 	scales     *torch.Tensor // of each Int8 row
 	transposed bool          // Shape is [in, out]
+	twin       string        // a second name in files
 	ofAdapter  bool
 	fresh      func(s *torch.Scope, shape []int) *torch.Tensor
 }

@@ -13,6 +13,10 @@ type Input struct {
 	IDs []int64
 	// Lengths divide IDs into sequences that do not see each other, each with positions from zero.
 	Lengths []int
+	// Segments are an encoder's token types. Nil means all are 0.
+	Segments []int64
+	// Wanted, if set, lists the only tokens that an encoder's last block puts out.
+	Wanted []int64
 	// Compute is the type of the products. The stream between blocks is always fp32.
 	Compute torch.DType
 	// Dropout turns dropout on. Its draws are a function of Seed and of their place in the model.
@@ -25,25 +29,39 @@ type Input struct {
 // Pass is an Input on the device. It lives as long as the scope that made it.
 type Pass struct {
 	Input
-	ids, positions *torch.Tensor
-	cos, sin       *torch.Tensor
-	docs, keys     *torch.Documents
-	past           int
-	stage, draws   int
+	ids, positions   *torch.Tensor
+	segments, wanted *torch.Tensor
+	causal           bool
+	cos, sin         *torch.Tensor
+	docs, keys       *torch.Documents
+	past             int
+	stage, draws     int
 }
 
 // Begin prepares what all stages of a pass share.
 func (m *Model) Begin(s *torch.Scope, in Input) *Pass {
-	p := &Pass{Input: in, ids: s.FromInts(in.IDs), docs: s.Documents(in.Lengths)}
+	p := &Pass{Input: in, ids: s.FromInts(in.IDs), docs: s.Documents(in.Lengths), causal: !m.Encoder}
 	if c := in.Cache; c != nil {
 		p.past, c.used = c.used, c.used+len(in.IDs)
 		p.keys = s.Documents([]int{c.used})
 	}
 	positions := make([]int64, 0, len(in.IDs))
 	for _, n := range in.Lengths {
+		start := len(positions)
 		for i := range n {
 			positions = append(positions, int64(p.past+i))
 		}
+		if m.number != nil {
+			m.number(in.IDs[start:start+n], positions[start:])
+		}
+	}
+	if in.Segments != nil {
+		p.segments = s.FromInts(in.Segments)
+	} else if m.Encoder {
+		p.segments = s.Zeros(torch.Int64, len(in.IDs))
+	}
+	if in.Wanted != nil {
+		p.wanted = s.FromInts(in.Wanted)
 	}
 	p.positions = s.FromInts(positions)
 	if m.rope != nil {
@@ -62,44 +80,6 @@ func (m *Model) Forward(s *torch.Scope, p *Pass) (x *torch.Tensor) {
 		}
 	})
 	return x
-}
-
-// Logits returns the scores of every token of the vocabulary after each row of x, with no gradient.
-func (m *Model) Logits(s *torch.Scope, p *Pass, x *torch.Tensor) (logits *torch.Tensor) {
-	s.NoGrad(func() {
-		hidden, weight := m.Output.Factors(s, p, m.Head.Forward(s, p, x))
-		logits = s.Linear(hidden, weight, nil)
-	})
-	return logits
-}
-
-// Loss returns the loss summed over the targets, one for each row of x, with no gradient.
-func (m *Model) Loss(s *torch.Scope, p *Pass, x *torch.Tensor, targets []int64) (loss *torch.Tensor) {
-	s.NoGrad(func() {
-		hidden, weight := m.Output.Factors(s, p, m.Head.Forward(s, p, x))
-		loss = s.CrossEntropy(hidden, weight, nil, targets)
-	})
-	return loss
-}
-
-// LossBackward is Loss with the head's backward pass of scale·loss. It also returns x's gradient.
-func (m *Model) LossBackward(s *torch.Scope, p *Pass, x *torch.Tensor, targets []int64, scale float64) (loss, grad *torch.Tensor) {
-	s.Nested(func(s *torch.Scope) {
-		x := s.Leaf(x)
-		hidden, weight := m.Output.Factors(s, p, m.Head.Forward(s, p, x))
-		// The loss gives gradients to leaves only, and an adapter computes the weight.
-		leaf := weight
-		if weight != m.Output.Weight.Value {
-			leaf = s.Leaf(weight)
-		}
-		loss, grad = s.CrossEntropyBackward(hidden, leaf, nil, targets, scale)
-		s.Backward(hidden, grad)
-		if leaf != weight {
-			s.Backward(weight, s.Grad(leaf))
-		}
-		loss, grad = s.Keep(loss), s.Keep(s.Grad(x))
-	})
-	return loss, grad
 }
 
 // Seed mixes numbers into one seed.
@@ -131,9 +111,9 @@ func (p *Pass) add(s *torch.Scope, stream, branch *torch.Tensor, rate float64) *
 	return s.DropoutAdd(stream, branch, rate, seed)
 }
 
-// attend is causal attention within each sequence, over the cache if there is one.
+// attend is attention within each sequence, over the cache if there is one.
 func (p *Pass) attend(s *torch.Scope, q, k, v *torch.Tensor, opts torch.AttentionOptions) *torch.Tensor {
-	opts.Causal, opts.Keys = true, p.keys
+	opts.Causal, opts.Keys = p.causal, p.keys
 	opts.Dropout, opts.Seed = p.draw(opts.Dropout)
 	if p.Cache != nil {
 		k, v = p.Cache.extend(s, 2*p.stage, p.past, k), p.Cache.extend(s, 2*p.stage+1, p.past, v)

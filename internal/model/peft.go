@@ -137,16 +137,15 @@ func (m *Model) findReplaced(files *weights.Files, found map[*Weight]weights.Sto
 	unwrap := strings.NewReplacer(peftPrefix, "", ".token_adapter", "", ".base_layer", "")
 	for _, name := range slices.Sorted(maps.Keys(files.Tensors)) {
 		var w *Weight
-		switch unwrap.Replace(name) {
-		case m.Tokens.Name + ".weight":
+		switch plain := unwrap.Replace(name); {
+		case plain == m.Tokens.Name+".weight":
 			w = m.Tokens.Weight
-		case m.Output.Name + ".weight":
+		case plain == m.Output.Name+".weight":
 			w = m.Output.Weight
-		case m.Output.Name + ".trainable_tokens_delta":
-			if m.tied() { // the embedding's rows again
-				continue
-			}
-			fallthrough
+		case plain == m.Output.Name+".bias" && m.Output.Bias != nil:
+			w = m.Output.Bias
+		case plain == m.Output.Name+".trainable_tokens_delta" && m.tied(): // the embedding's rows again
+			continue
 		default:
 			return fmt.Errorf("%s: the tensor %q belongs to no layer that LoRA adapts here", files.Path, name)
 		}
@@ -164,6 +163,10 @@ func (m *Model) adapterFolder() *weights.Folder {
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": a.Base, "inference_mode": true,
 		"r": a.Rank, "lora_alpha": a.Alpha, "lora_dropout": a.Dropout, "bias": "none", "use_rslora": a.stabilized,
 		"target_modules": a.Targets, "fan_in_fan_out": m.Linears[0].Weight.transposed,
+	}
+	if m.Encoder {
+		// peft has no task for masked tokens, and goes by the class instead.
+		config["task_type"], config["auto_mapping"] = nil, map[string]string{"base_model_class": m.class, "parent_library": "transformers"}
 	}
 	if a.pattern != "" {
 		config["target_modules"] = a.pattern

@@ -33,7 +33,7 @@ func (m *Model) ExportMerged() (folder *weights.Folder, done func(), err error) 
 		return nil, nil, fmt.Errorf("step.lora.merge: %w", err)
 	}
 	folder = m.folder(m.DType)
-	for i, w := range m.base() {
+	for i, w := range m.written() {
 		folder.Tensors[modelFile][i].Value = func(s *torch.Scope) (t *torch.Tensor, err error) {
 			if _, replaced := m.adapter.replaced[w]; replaced {
 				t = s.Clone(s.Cast(w.Value, torch.Float32))
@@ -49,14 +49,32 @@ func (m *Model) ExportMerged() (folder *weights.Folder, done func(), err error) 
 	return folder, files.Close, nil
 }
 
+// written lists the weights of a model's file. An untied output bias is there twice, once for each name.
+func (m *Model) written() []*Weight {
+	all := m.base()
+	for _, w := range m.carried {
+		if w.Value != nil {
+			all = append(all, w)
+		}
+	}
+	if bias := m.Output.Bias; bias != nil && !m.tied() {
+		all = append(all, bias)
+	}
+	return all
+}
+
 func (m *Model) folder(dtype torch.DType) *weights.Folder {
 	config := m.config.saved(dtype.String())
 	config["architectures"] = []string{m.class}
 	config["vocab_size"] = json.Number(fmt.Sprint(m.Vocab))
 	var items []weights.Item
-	for _, w := range m.base() {
+	seen := map[*Weight]bool{}
+	for _, w := range m.written() {
 		item := weights.Live(w.Name, dtype, w.Value)
-		item.Shape = w.Shape
+		if seen[w] {
+			item.Name = w.twin
+		}
+		item.Shape, seen[w] = w.Shape, true
 		items = append(items, item)
 	}
 	folder := &weights.Folder{

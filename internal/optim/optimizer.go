@@ -70,6 +70,7 @@ type slot struct {
 	Weight
 	decay float64
 	state []State
+	grad  *torch.Tensor // set only by reached
 }
 
 // Optimizer updates a fixed list of weights from their gradients.
@@ -120,10 +121,21 @@ func (o *Optimizer) Free() {
 // GradNorm returns the norm of all gradients together, each of which is scale times too large.
 func (o *Optimizer) GradNorm(s *torch.Scope, scale float64) float64 {
 	var grads []*torch.Tensor
-	for _, sl := range o.slots {
-		grads = append(grads, s.Grad(sl.Value))
+	for _, sl := range o.reached(s) {
+		grads = append(grads, sl.grad)
 	}
 	return s.GradNorm(grads) / scale
+}
+
+// reached returns the slots that have a gradient. As in PyTorch, a head that had no target rests.
+func (o *Optimizer) reached(s *torch.Scope) []slot {
+	var all []slot
+	for _, sl := range o.slots {
+		if sl.grad = s.Grad(sl.Value); sl.grad != nil {
+			all = append(all, sl)
+		}
+	}
+	return all
 }
 
 // ClearGrads drops the gradients.
@@ -143,8 +155,9 @@ func (o *Optimizer) Update(s *torch.Scope, lr, norm, scale float64) {
 	if c.Clip > 0 {
 		factor *= min(1, c.Clip/(norm+1e-6))
 	}
+	slots := o.reached(s)
 	if c.Type == Adafactor {
-		for _, sl := range o.slots {
+		for _, sl := range slots {
 			s.Nested(func(s *torch.Scope) { o.adafactor(s, sl, lr, factor) })
 		}
 		return
@@ -153,15 +166,15 @@ func (o *Optimizer) Update(s *torch.Scope, lr, norm, scale float64) {
 	for _, decay := range slices.Compact([]float64{0, c.WeightDecay}) {
 		step.WeightDecay = decay
 		var weights, grads, means, squares []*torch.Tensor
-		for _, sl := range o.slots {
+		for _, sl := range slots {
 			switch state := sl.state; {
 			case sl.decay != decay:
 			case state[0].Value.DType() == torch.Uint8:
-				s.AdamW8(sl.Value, s.Grad(sl.Value),
+				s.AdamW8(sl.Value, sl.grad,
 					torch.Moment8{Codes: state[0].Value, Scales: state[1].Value},
 					torch.Moment8{Codes: state[2].Value, Scales: state[3].Value}, step)
 			default:
-				weights, grads = append(weights, sl.Value), append(grads, s.Grad(sl.Value))
+				weights, grads = append(weights, sl.Value), append(grads, sl.grad)
 				means, squares = append(means, state[0].Value), append(squares, state[1].Value)
 			}
 		}
@@ -172,7 +185,7 @@ func (o *Optimizer) Update(s *torch.Scope, lr, norm, scale float64) {
 // adafactor follows transformers' with scale_parameter and relative_step off. The gradient turns into
 // the update in place, so a matrix needs no temporary of its own size.
 func (o *Optimizer) adafactor(s *torch.Scope, sl slot, lr, factor float64) {
-	weight, update := s.Detach(sl.Value), s.Op("mul_.Scalar", s.Grad(sl.Value), factor)
+	weight, update := s.Detach(sl.Value), s.Op("mul_.Scalar", sl.grad, factor)
 	fresh := math.Pow(float64(o.Updates), -0.8)
 	average := func(state State, squares *torch.Tensor) *torch.Tensor {
 		return s.Op("lerp_.Scalar", state.Value, s.Op("add_.Scalar", squares, o.config.Eps), fresh)

@@ -11,8 +11,10 @@ import (
 
 // shapes are the configs of real models, less the keys that have their default.
 var shapes = map[string]string{
-	"opt-125m":   `{"model_type":"opt"}`,
-	"distilgpt2": `{"model_type":"gpt2","n_layer":6}`,
+	"opt-125m":     `{"model_type":"opt"}`,
+	"distilgpt2":   `{"model_type":"gpt2","n_layer":6}`,
+	"bert-base":    `{"model_type":"bert"}`,
+	"roberta-base": `{"model_type":"roberta","max_position_embeddings":514,"type_vocab_size":1}`,
 	"smollm2-135m": `{"model_type":"llama","vocab_size":49152,"hidden_size":576,"intermediate_size":1536,"num_hidden_layers":30,
 		"num_attention_heads":9,"num_key_value_heads":3,"tie_word_embeddings":true,"rope_theta":100000,"dtype":"bfloat16"}`,
 }

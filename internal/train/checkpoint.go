@@ -89,7 +89,7 @@ func (t *Trainer) restoreVerified(dir string, all bool) error {
 func (t *Trainer) restore(ctx context.Context, s *torch.Scope, dir string, saved *manifest, all bool) (err error) {
 	o, m := t.facts.opts, t.facts.model
 	if saved.Model != m.String() {
-		return fmt.Errorf("step.model: %s holds %s, and the graph asks for %s; keep the model and step.lora as they were, or give the checkpoint as step.model to start anew",
+		return fmt.Errorf("step.model: %s holds %s, and the graph asks for %s; keep the model, step.objective and step.lora as they were, or give the checkpoint as step.model to start anew",
 			dir, saved.Model, m)
 	}
 	var files *weights.Files
@@ -105,7 +105,7 @@ func (t *Trainer) restore(ctx context.Context, s *torch.Scope, dir string, saved
 	if o.adapts() {
 		err = m.FillAdapter(s, dir, o.Seed)
 	} else {
-		err = m.Load(ctx, s, dir)
+		err = m.Load(ctx, s, dir, o.Seed)
 		m.RestoreDType(saved.DType)
 	}
 	if err != nil || !all {

@@ -59,20 +59,26 @@ func wantError(t testing.TB, err error, want string) {
 func TestResumeIsBitIdentical(t *testing.T) {
 	lora := &LoRA{Rank: 4, Dropout: 0.2, Targets: []string{"all-linear"}}
 	for name, vary := range map[string]func(*Options){
-		"adamw":      func(*Options) {},
-		"adamw8bit":  func(o *Options) { o.Optimizer.Type = optim.AdamW8bit },
-		"adafactor":  func(o *Options) { o.Optimizer = adafactor },
-		"bf16":       func(o *Options) { o.Precision, o.Recompute = "bf16", true },
-		"fp16":       func(o *Options) { o.Precision = "fp16" },
-		"random":     func(o *Options) { o.Random = true },
-		"new tokens": func(o *Options) { o.Vocab = 1030 },
-		"lora":       func(o *Options) { o.LoRA, o.Vocab, o.NewTokens = lora, 1026, []int32{5, 1024, 1025} },
-		"int8":       func(o *Options) { o.LoRA, o.Quantize = lora, &Quantize{Type: "int8"} },
+		"adamw":         func(*Options) {},
+		"adamw8bit":     func(o *Options) { o.Optimizer.Type = optim.AdamW8bit },
+		"adafactor":     func(o *Options) { o.Optimizer = adafactor },
+		"bf16":          func(o *Options) { o.Precision, o.Recompute = "bf16", true },
+		"fp16":          func(o *Options) { o.Precision = "fp16" },
+		"random":        func(o *Options) { o.Random = true },
+		"new tokens":    func(o *Options) { o.Vocab = 1030 },
+		"lora":          func(o *Options) { o.LoRA, o.Vocab, o.NewTokens = lora, 1026, []int32{5, 1024, 1025} },
+		"bf16 base":     func(o *Options) { o.LoRA, o.Quantize = lora, &Quantize{Type: "bf16"} },
+		"bert":          func(o *Options) { o.Model, o.Objective, o.Vocab = tinyBERT, "mlm+nsp", 1030 },
+		"bert mlm":      func(o *Options) { o.Model, o.Precision, o.Optimizer.Type = tinyBERT, "bf16", optim.AdamW8bit },
+		"bert new head": func(o *Options) { o.Model, o.Objective = fixture("bert-mlm").Model, "mlm+nsp" },
+		"bert lora":     func(o *Options) { o.Model, o.Objective, o.LoRA, o.Recompute = tinyBERT, "mlm+nsp", lora, true },
+		"roberta":       func(o *Options) { o.Model, o.Random, o.Precision = fixture("xlm-roberta").Model, true, "fp16" },
+		"int8":          func(o *Options) { o.LoRA, o.Quantize = lora, &Quantize{Type: "int8"} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			opts, data := withDropout(), batches(t)
+			opts := withDropout()
 			vary(&opts)
-			whole := start(t, opts)
+			whole, data := start(t, opts), batchesFor(t, opts)
 			steps(t, whole, data, 1, 3)
 			snapshot, err := whole.Snapshot()
 			check(t, err)
@@ -87,7 +93,11 @@ func TestResumeIsBitIdentical(t *testing.T) {
 			opts.Resume, opts.MicroBatch = dir, 0
 			for _, tr := range []*Trainer{restored, start(t, opts)} {
 				meanLoss(t, tr, data[0])
-				generate(t, tr, []int32{1}, GenerateOptions{Temperature: 1, MaxTokens: 3})
+				if tr.Facts().Encoder {
+					fill(t, tr, []int32{1}, []int{0}, 1)
+				} else {
+					generate(t, tr, []int32{1}, GenerateOptions{Temperature: 1, MaxTokens: 3})
+				}
 				if got := steps(t, tr, data, 4, 7); distance(got, losses) != 0 {
 					t.Errorf("losses %v, want %v", got, losses)
 				}
@@ -199,16 +209,23 @@ func TestExportGivesBackWhatWasLoaded(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, _ expected) {
 		tr := start(t, opts)
 		first := save(t, tr)
-		steps(t, tr, batches(t), 1, 1)
+		steps(t, tr, batchesFor(t, opts), 1, 1)
 		check(t, tr.RestoreWeights(first))
 		dir := export(t, tr)
-		if !reflect.DeepEqual(readTensors(t, tr, dir, "model.safetensors"), readTensors(t, tr, opts.Model, "model.safetensors")) {
+		source := readTensors(t, tr, opts.Model, "model.safetensors")
+		if bias, untied := source["lm_head.decoder.bias"]; untied {
+			source["lm_head.bias"] = bias // which transformers 5 does not use, and 4 takes for the same
+		}
+		if !reflect.DeepEqual(readTensors(t, tr, dir, "model.safetensors"), source) {
 			t.Error("the weights differ")
 		}
 		if file := content(t, dir)["model.safetensors"]; !bytes.Contains(file, []byte(`"BF16"`)) || bytes.Contains(file, []byte(`"F32"`)) {
 			t.Error("the weights are not in the source's bf16")
 		}
 		for _, name := range []string{"config.json", "generation_config.json"} {
+			if tr.Facts().Encoder && name != "config.json" {
+				continue
+			}
 			got := readJSON[map[string]any](t, dir, name)
 			for key, want := range readJSON[map[string]any](t, opts.Model, name) {
 				if !reflect.DeepEqual(got[key], want) {

@@ -15,6 +15,9 @@ import (
 // draws from a generator of its own, so training goes on as if it had not run. It stops when ctx ends.
 func (t *Trainer) Generate(ctx context.Context, prompt []int32, opts GenerateOptions, each func(id int32)) error {
 	f := t.facts
+	if f.Encoder {
+		return fmt.Errorf("step.model: %s is an encoder, which fills in blanks and cannot continue text", f.Architecture)
+	}
 	if err := errors.Join(opts.Check(), f.checkIDs(prompt)); err != nil {
 		return err
 	}
@@ -28,9 +31,7 @@ func (t *Trainer) Generate(ctx context.Context, prompt []int32, opts GenerateOpt
 	if !f.opts.Frozen && !f.opts.adapts() {
 		in.Compute = torch.Float32 // for one token, rounding the weights costs more than multiplying them
 	}
-	for _, id := range prompt {
-		in.IDs = append(in.IDs, int64(id))
-	}
+	in.IDs = widen(nil, prompt)
 	random := rand.New(rand.NewPCG(opts.Seed, 0))
 
 	t.mu.Lock()

@@ -20,6 +20,7 @@ var (
 	deviceName    = regexp.MustCompile(`^(|auto|cpu|cuda(:\d{1,2})?)$`)
 	precisions    = []string{"auto", "fp32", "bf16", "fp16"}
 	computeTypes  = map[string]torch.DType{"fp32": torch.Float32, "bf16": torch.BFloat16, "fp16": torch.Float16}
+	objectives    = []string{"causal", "mlm", "mlm+nsp"}
 	quantizations = []string{"int8", "bf16"}
 )
 
@@ -75,11 +76,13 @@ func plan(o Options) (*model.Model, error) {
 	if o.Adapter != "" {
 		lora, adapterErr = model.ReadAdapter(o.Adapter)
 	}
-	m, err := model.New(o.Model, model.Options{Config: o.Config, Vocab: max(o.Vocab, lora.Vocab()), Notice: o.Notice})
+	m, err := model.New(o.Model, model.Options{
+		Config: o.Config, Vocab: max(o.Vocab, lora.Vocab()), NextSentence: o.Objective == "mlm+nsp", Notice: o.Notice,
+	})
 	if err := errors.Join(o.check(), adapterErr, err); err != nil {
 		return nil, err
 	}
-	var errs []error
+	errs := []error{o.checkObjective(m)}
 	if o.RowLength > m.Positions {
 		errs = append(errs, tooLong(o.RowLength, m.Positions))
 	}
@@ -95,6 +98,18 @@ func plan(o Options) (*model.Model, error) {
 		m.Freeze()
 	}
 	return m, errors.Join(errs...)
+}
+
+func (o Options) checkObjective(m *model.Model) error {
+	switch {
+	case o.Objective == "causal" && m.Encoder:
+		return fmt.Errorf("step.objective: %s is an encoder, which sees the token that causal would have it predict; use mlm", m.Type)
+	case strings.HasPrefix(o.Objective, "mlm") && !m.Encoder:
+		return fmt.Errorf("step.objective: %s needs an encoder, and %s is a decoder; use causal", o.Objective, m.Type)
+	case o.Objective == "mlm+nsp" && !m.HasNext:
+		return fmt.Errorf("step.objective: %s has no next-sentence head; use mlm", m.Type)
+	}
+	return nil
 }
 
 func tooLong(length, positions int) error {
@@ -144,6 +159,8 @@ func (o Options) check() error {
 	failIf(!deviceName.MatchString(o.Device), "device: unknown device %q; use auto, cpu, cuda or cuda:N", o.Device)
 	failIf(o.Precision != "" && !slices.Contains(precisions, o.Precision),
 		"precision: unknown precision %q; %s", o.Precision, suggest.Fix(o.Precision, precisions))
+	failIf(o.Objective != "" && !slices.Contains(objectives, o.Objective),
+		"objective: unknown objective %q; %s", o.Objective, suggest.Fix(o.Objective, objectives))
 	failIf(o.Threads < 0 || o.Threads > 4096, "threads: %d must be from 0 (one for each core) to 4096", o.Threads)
 	failIf(o.MicroBatch < 0, "micro_batch: %d must be auto, or 1 or more", o.MicroBatch)
 	failIf(o.Random && o.adapts(), "init: LoRA would freeze the random weights, and nothing would save them; remove init or lora")
@@ -166,6 +183,7 @@ func settle(opts Options, m *model.Model, info torch.Info) Facts {
 	f := Facts{
 		Architecture: m.Type, Vocab: m.Vocab, Positions: m.Positions, EOS: m.EOS, BOS: m.BOS,
 		Parameters: model.Count(m.Weights), Trainable: model.Count(m.Trainable()),
+		Encoder: m.Encoder, NextSentence: m.HasNext, TokenTypes: m.TokenTypes,
 		opts: opts, model: m, info: info, precision: cmp.Or(opts.Precision, "auto"),
 	}
 	if f.precision == "auto" {
@@ -180,20 +198,34 @@ func settle(opts Options, m *model.Model, info torch.Info) Facts {
 
 func (f Facts) compute() torch.DType { return computeTypes[f.precision] }
 
+// maskedShare is the usual share of an encoder's tokens that reach its head.
+const maskedShare = 0.15
+
 // FLOPsPerToken is the arithmetic of training on one token in documents of the given length: two
 // operations for each multiplied weight forward, two for the input's gradient and two for its own,
-// plus causal attention. Recomputation is not counted, because it is no useful work.
+// plus attention, of which a decoder needs half. An encoder's head counts for maskedShare of the tokens.
+// Recomputation is not counted, because it is no useful work.
 func (f Facts) FLOPsPerToken(length int) float64 {
 	m := f.model
-	flops := 6 * float64(len(m.Stages)-1) * float64(m.Heads*m.HeadDim) * float64(length)
-	for _, w := range m.Weights {
-		switch {
-		case w.Role != model.RoleLinear && w != m.Output.Weight:
-		case w.Frozen:
-			flops += 4 * float64(w.Len())
-		default:
-			flops += 6 * float64(w.Len())
+	products := func(stage *model.Stage) (flops float64) {
+		for _, w := range stage.Weights {
+			switch {
+			case w.Role != model.RoleLinear && (w != m.Output.Weight || stage != m.Head):
+			case w.Frozen:
+				flops += 4 * float64(w.Len())
+			default:
+				flops += 6 * float64(w.Len())
+			}
 		}
+		return flops
+	}
+	attention, head := 6*float64(len(m.Stages)-1)*float64(m.Heads*m.HeadDim)*float64(length), products(m.Head)
+	if m.Encoder {
+		attention, head = 2*attention, maskedShare*head
+	}
+	flops := attention + head
+	for _, stage := range m.Stages {
+		flops += products(stage)
 	}
 	return flops
 }

@@ -23,9 +23,9 @@ func TestPickledShardsWithNoPrefix(t *testing.T) {
 	matchesReference(t, start(t, opts), source, batches(t)[0])
 }
 
-// rewritten is the gpt2 fixture with other tensors in its file. The first is the tied embedding.
-func rewritten(t *testing.T, edit func([]weights.Item) []weights.Item) Options {
-	opts := fixture("gpt2")
+// rewritten is a fixture with other tensors in its file. The first is the tied embedding.
+func rewritten(t *testing.T, name string, edit func([]weights.Item) []weights.Item) Options {
+	opts := fixture(name)
 	tr := start(t, opts)
 	folder := tr.facts.model.Export()
 	folder.Tensors["model.safetensors"] = edit(folder.Tensors["model.safetensors"])
@@ -50,7 +50,7 @@ func TestSpareTensors(t *testing.T) {
 			return append(all[1:], named("lm_head.weight", all[0]), named("score.weight", all[1]))
 		},
 	} {
-		opts, got := rewritten(t, edit), ""
+		opts, got := rewritten(t, "gpt2", edit), ""
 		opts.Notice = func(text string) { got += text }
 		matchesReference(t, start(t, opts), fixture("gpt2").Model, batches(t)[0])
 		if notice == "" && strings.Contains(got, "no use") || !strings.Contains(got, notice) {
@@ -67,7 +67,7 @@ func TestBrokenWeightsAreRefused(t *testing.T) {
 		"not quantized":                      func(all items) items { all[4].DType = torch.Uint8; return all },
 		"tie_word_embeddings":                func(all items) items { return append(all, named("lm_head.weight", all[1])) },
 	} {
-		_, err := New(t.Context(), rewritten(t, edit))
+		_, err := New(t.Context(), rewritten(t, "gpt2", edit))
 		wantError(t, err, want)
 	}
 	source := content(t, fixture("gpt2").Model)
@@ -161,24 +161,26 @@ func TestGemmaConfigThatSaysGELU(t *testing.T) {
 func TestInspectNamesTheKey(t *testing.T) {
 	adapter := filepath.Join(fixtures, "adapters", "llama")
 	for want, opts := range map[string]Options{
-		"step.device":                 {Device: "gpu"},
-		`did you mean "bf16"`:         {Precision: "bfp16"},
-		"step.micro_batch":            {MicroBatch: -1},
-		"step.optimizer.type":         {Optimizer: optim.Config{Type: "sgd"}},
-		"lower pack.length":           {RowLength: 49},
-		"step.init":                   {Random: true, LoRA: &LoRA{}},
-		"step.lora.dropout":           {LoRA: &LoRA{Dropout: 1}},
-		`did you mean "q_proj"`:       {LoRA: &LoRA{Targets: []string{"q_prj"}}},
-		`no linear layer "proj"`:      {LoRA: &LoRA{Targets: []string{"proj"}}},
-		"step.lora.merge":             {LoRA: &LoRA{Targets: []string{"lm_head"}, Merge: true}},
-		"trained token rows":          {LoRA: &LoRA{Targets: []string{"lm_head"}}, Vocab: 70},
-		"outside the model's":         {LoRA: &LoRA{}, NewTokens: []int32{64}},
-		"step.lora.rank: 8 differs":   {LoRA: &LoRA{Rank: 8}, Adapter: adapter},
-		"step.lora.targets: [q_proj]": {LoRA: &LoRA{Targets: []string{"q_proj"}}, Adapter: adapter},
-		"add step.lora":               {Quantize: &Quantize{Type: "int8"}},
-		"step.quantize.type":          {LoRA: &LoRA{}, Quantize: &Quantize{Type: "int4"}},
-		"step.quantize.skip":          {LoRA: &LoRA{}, Quantize: &Quantize{Type: "int8", Skip: []string{"fc1"}}},
-		"step.quantize.threshold":     {LoRA: &LoRA{}, Quantize: &Quantize{Type: "bf16", Threshold: 3}},
+		"step.objective: mlm needs an encoder": {Objective: "mlm"},
+		`did you mean "causal"`:                {Objective: "casual"},
+		"step.device":                          {Device: "gpu"},
+		`did you mean "bf16"`:                  {Precision: "bfp16"},
+		"step.micro_batch":                     {MicroBatch: -1},
+		"step.optimizer.type":                  {Optimizer: optim.Config{Type: "sgd"}},
+		"lower pack.length":                    {RowLength: 49},
+		"step.init":                            {Random: true, LoRA: &LoRA{}},
+		"step.lora.dropout":                    {LoRA: &LoRA{Dropout: 1}},
+		`did you mean "q_proj"`:                {LoRA: &LoRA{Targets: []string{"q_prj"}}},
+		`no linear layer "proj"`:               {LoRA: &LoRA{Targets: []string{"proj"}}},
+		"step.lora.merge":                      {LoRA: &LoRA{Targets: []string{"lm_head"}, Merge: true}},
+		"trained token rows":                   {LoRA: &LoRA{Targets: []string{"lm_head"}}, Vocab: 70},
+		"outside the model's":                  {LoRA: &LoRA{}, NewTokens: []int32{64}},
+		"step.lora.rank: 8 differs":            {LoRA: &LoRA{Rank: 8}, Adapter: adapter},
+		"step.lora.targets: [q_proj]":          {LoRA: &LoRA{Targets: []string{"q_proj"}}, Adapter: adapter},
+		"add step.lora":                        {Quantize: &Quantize{Type: "int8"}},
+		"step.quantize.type":                   {LoRA: &LoRA{}, Quantize: &Quantize{Type: "int4"}},
+		"step.quantize.skip":                   {LoRA: &LoRA{}, Quantize: &Quantize{Type: "int8", Skip: []string{"fc1"}}},
+		"step.quantize.threshold":              {LoRA: &LoRA{}, Quantize: &Quantize{Type: "bf16", Threshold: 3}},
 	} {
 		opts.Model = fixture("llama").Model
 		_, err := Inspect(opts)
@@ -192,6 +194,7 @@ func TestInspectNeedsOnlyTheConfig(t *testing.T) {
 	// The counts are transformers' and peft's for the real models.
 	for shape, want := range map[string][2]int64{
 		"opt-125m": {125239296, 589824}, "distilgpt2": {81912576, 294912}, "smollm2-135m": {134515008, 921600},
+		"bert-base": {109514298, 589824}, "roberta-base": {124697433, 589824},
 	} {
 		f, err := Inspect(Options{Model: configFolder(t, shapes[shape]), LoRA: &LoRA{Rank: 16}})
 		check(t, err)

@@ -18,25 +18,35 @@ import (
 // withNewTokens uses the ids 64 and 65, just past the fixtures' vocabulary.
 var withNewTokens = [][]Row{{{IDs: []int32{3, 64, 9, 65, 64, 2, 65, 7}}}}
 
+// withNewTokensFor labels those rows for an encoder.
+func withNewTokensFor(tr *Trainer) [][]Row {
+	row := withNewTokens[0][0]
+	if tr.Facts().Encoder {
+		row.Labels, row.Next = []int32{NoLabel, 65, NoLabel, 64, 64, 5, NoLabel, 7}, []int32{1}
+	}
+	return [][]Row{{row}}
+}
+
 func TestAFreshAdapterChangesNothingAndAMergedOneEverything(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
 		opts.LoRA = &LoRA{Rank: 2, Alpha: 6, Targets: []string{"all-linear"}}
-		if got := meanLoss(t, start(t, opts), batches(t)[0]); !(math.Abs(got-want.Loss) < 1e-5) {
+		if got := meanLoss(t, start(t, opts), batchesFor(t, opts)[0]); !(math.Abs(got-want.Loss) < 1e-5) {
 			t.Errorf("a fresh adapter's loss is %v, want %v", got, want.Loss)
 		}
 		opts.Vocab, opts.NewTokens, opts.Config = 66, []int32{64, 65}, map[string]any{"dtype": "float32"}
 		tr := start(t, opts)
-		steps(t, tr, withNewTokens, 1, 5)
-		after := tensors{"logits": logits(t, tr, withNewTokens[0])}
+		data := withNewTokensFor(tr)
+		steps(t, tr, data, 1, 5)
+		after := tensors{"logits": logits(t, tr, data[0])}
 
 		continued := fixture(filepath.Base(opts.Model))
 		continued.Adapter, continued.Frozen = export(t, tr), true
-		agree(t, tensors{"logits": logits(t, start(t, continued), withNewTokens[0])}, after)
+		agree(t, tensors{"logits": logits(t, start(t, continued), data[0])}, after)
 
 		tr.facts.opts.LoRA.Merge = true
 		merged := fixture("")
 		merged.Model = export(t, tr)
-		agree(t, tensors{"logits": logits(t, start(t, merged), withNewTokens[0])}, after)
+		agree(t, tensors{"logits": logits(t, start(t, merged), data[0])}, after)
 	})
 }
 

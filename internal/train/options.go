@@ -131,11 +131,13 @@ type Prediction struct {
 
 // Result describes one step.
 type Result struct {
-	// Loss is the mean over the batch's targets, and zero if it has none.
+	// Loss is the mean over the batch's targets, plus NextLoss, and zero if it has none.
 	Loss float64
+	// NextLoss is the mean next-sentence loss over the batch's Pairs.
+	NextLoss float64
 	// GradNorm is the norm of all gradients before clipping, and zero in a skipped step.
-	GradNorm        float64
-	Tokens, Targets int
+	GradNorm               float64
+	Tokens, Targets, Pairs int
 	// Skipped says that the weights did not change: the batch had no targets, or fp16 overflowed.
 	Skipped bool
 	// LossScale is the scale that an fp16 step used, and otherwise zero.

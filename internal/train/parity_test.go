@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
-	"github.com/flow/flow/internal/model"
 	"github.com/flow/flow/internal/model/weights"
 	"github.com/flow/flow/internal/optim"
 	"github.com/flow/flow/internal/torch"
@@ -18,9 +18,11 @@ import (
 const fixtures = "../model/testdata"
 
 var (
-	architectures = []string{"gpt2", "opt", "opt-350m", "llama", "mistral", "gemma", "qwen2", "qwen3"}
-	adamW         = optim.Config{LR: 3e-3, Betas: []float64{0.8, 0.95}, Eps: 1e-6, WeightDecay: 0.1, Clip: 0.5}
-	adafactor     = optim.Config{Type: optim.Adafactor, LR: 3e-3, WeightDecay: 0.1, Clip: 0.5}
+	decoders = []string{"gpt2", "opt", "opt-350m", "llama", "mistral", "gemma", "qwen2", "qwen3"}
+	// Only bert has the next-sentence head, and only xlm-roberta an output layer of its own.
+	encoders  = []string{"bert", "bert-mlm", "roberta", "xlm-roberta"}
+	adamW     = optim.Config{LR: 3e-3, Betas: []float64{0.8, 0.95}, Eps: 1e-6, WeightDecay: 0.1, Clip: 0.5}
+	adafactor = optim.Config{Type: optim.Adafactor, LR: 3e-3, WeightDecay: 0.1, Clip: 0.5}
 )
 
 type expected struct {
@@ -28,6 +30,7 @@ type expected struct {
 	Prompt, Greedy                       []int32
 	Parameters                           int64
 	AdamW, Adafactor                     []float64
+	Scores                               Scores
 	// Fresh holds the mean, the deviation and the number of zeros of each weight as initialised.
 	Fresh map[string][3]float64
 }
@@ -49,6 +52,16 @@ func readJSON[T any](t testing.TB, path ...string) (v T) {
 
 func batches(t testing.TB) [][]Row { return readJSON[[][]Row](t, fixtures, "batches.json") }
 
+func masked(t testing.TB) [][]Row { return readJSON[[][]Row](t, fixtures, "masked.json") }
+
+// batchesFor returns the batches of the kind that the model learns from.
+func batchesFor(t testing.TB, opts Options) [][]Row {
+	if strings.Contains(filepath.Base(opts.Model), "bert") {
+		return masked(t)
+	}
+	return batches(t)
+}
+
 // fixture runs on FLOW_TEST_DEVICE, which lets the same tests check a GPU.
 func fixture(name string) Options {
 	device := os.Getenv("FLOW_TEST_DEVICE")
@@ -56,7 +69,8 @@ func fixture(name string) Options {
 		device = "cpu"
 	}
 	return Options{
-		Model: filepath.Join(fixtures, "parity", name), Device: device, Threads: 1, Deterministic: true,
+		Objective: map[string]string{"bert": "mlm+nsp"}[name],
+		Model:     filepath.Join(fixtures, "parity", name), Device: device, Threads: 1, Deterministic: true,
 		Precision: "fp32", Isolate: true, MicroBatch: 2, Optimizer: adamW,
 	}
 }
@@ -70,7 +84,11 @@ func start(t testing.TB, opts Options) *Trainer {
 }
 
 func eachArchitecture(t *testing.T, f func(t *testing.T, opts Options, want expected)) {
-	for _, name := range architectures {
+	each(t, slices.Concat(decoders, encoders), f)
+}
+
+func each(t *testing.T, names []string, f func(t *testing.T, opts Options, want expected)) {
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			opts := fixture(name)
 			f(t, opts, readJSON[expected](t, opts.Model, "expected.json"))
@@ -101,9 +119,10 @@ func readTensors(t testing.TB, tr *Trainer, dir, name string) tensors {
 
 func logits(t testing.TB, tr *Trainer, rows []Row) (all []float32) {
 	t.Helper()
-	m, b := tr.facts.model, flatten(rows, tr.facts.opts.Isolate)
+	m, b := tr.facts.model, tr.facts.flatten(rows)
+	b.Wanted = nil
 	check(t, tr.do(func(s *torch.Scope) error {
-		p := m.Begin(s, model.Input{IDs: b.ids, Lengths: b.lengths, Compute: tr.facts.compute()})
+		p := m.Begin(s, b.Input)
 		all = s.Floats(m.Logits(s, p, m.Forward(s, p)))
 		return nil
 	}))
@@ -114,7 +133,8 @@ func gradients(t testing.TB, tr *Trainer, rows []Row) tensors {
 	t.Helper()
 	all := tensors{}
 	check(t, tr.do(func(s *torch.Scope) error {
-		tr.accumulate(s, 1, rows, 1/float64(flatten(rows, tr.facts.opts.Isolate).count))
+		b := tr.facts.flatten(rows)
+		tr.accumulate(s, 1, rows, 1/float64(b.count), 1/float64(max(len(b.Next), 1)))
 		for _, w := range tr.facts.model.Trainable() {
 			all[w.Name] = s.Floats(s.Grad(w.Value))
 			s.ClearGrads(w.Value)
@@ -153,7 +173,8 @@ func distance[T float32 | float64](a, b []T) (d float64) {
 func largest(v []float32) float64 { return distance(v, make([]float32, len(v))) }
 
 // agree holds each tensor's largest error to 1e-4 of its largest value plus 1e-6 of the largest of all.
-func agree(t testing.TB, got, want tensors) {
+// It returns the largest share of its bound that an error took.
+func agree(t testing.TB, got, want tensors) (share float64) {
 	t.Helper()
 	if len(got) != len(want) {
 		t.Errorf("%d tensors, want %d", len(got), len(want))
@@ -163,19 +184,22 @@ func agree(t testing.TB, got, want tensors) {
 		top = max(top, largest(v))
 	}
 	for name, v := range want {
-		if d, bound := distance(got[name], v), 1e-4*largest(v)+1e-6*top; d > bound {
+		d, bound := distance(got[name], v), 1e-4*largest(v)+1e-6*top
+		if share = max(share, d/bound); d > bound {
 			t.Errorf("%s: error %.3g, over %.3g", name, d, bound)
 		}
 	}
+	return share
 }
 
 // matchesReference compares logits and every gradient with dir/expected.safetensors.
 func matchesReference(t testing.TB, tr *Trainer, dir string, rows []Row) {
 	t.Helper()
 	want := readTensors(t, tr, dir, "expected.safetensors")
-	agree(t, tensors{"logits": logits(t, tr, rows)}, tensors{"logits": want["logits"]})
+	ofLogits := agree(t, tensors{"logits": logits(t, tr, rows)}, tensors{"logits": want["logits"]})
 	delete(want, "logits")
-	agree(t, gradients(t, tr, rows), want)
+	ofGradients := agree(t, gradients(t, tr, rows), want)
+	t.Logf("the logits' error takes %.3f of its bound, and the worst gradient's %.3f", ofLogits, ofGradients)
 }
 
 func steps(t testing.TB, tr *Trainer, data [][]Row, from, to int) (losses []float64) {
@@ -190,20 +214,20 @@ func steps(t testing.TB, tr *Trainer, data [][]Row, from, to int) (losses []floa
 
 func lossError(t testing.TB, opts Options, want []float64) float64 {
 	t.Helper()
-	return distance(steps(t, start(t, opts), batches(t), 1, 20), want)
+	return distance(steps(t, start(t, opts), batchesFor(t, opts), 1, 20), want)
 }
 
 func meanLoss(t testing.TB, tr *Trainer, rows []Row) float64 {
 	t.Helper()
-	sum, targets, err := tr.Loss(rows)
+	scores, err := tr.Evaluate(rows)
 	check(t, err)
-	return sum / float64(targets)
+	return scores.Sum/float64(scores.Targets) + scores.NextSum/float64(max(scores.Pairs, 1))
 }
 
 func TestLogitsAndGradients(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
 		tr := start(t, opts)
-		matchesReference(t, tr, opts.Model, batches(t)[0])
+		matchesReference(t, tr, opts.Model, batchesFor(t, opts)[0])
 		if got := tr.Facts().Parameters; got != want.Parameters {
 			t.Errorf("%d parameters, want %d", got, want.Parameters)
 		}
@@ -213,8 +237,11 @@ func TestLogitsAndGradients(t *testing.T) {
 func TestEvaluationLoss(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
 		for isolate, want := range map[bool]float64{true: want.Loss, false: want.LossNotIsolated} {
+			if opts.Objective == "mlm+nsp" && !isolate {
+				continue // the reference has one pair in a sequence
+			}
 			opts.Isolate, opts.Frozen = isolate, isolate
-			if got := meanLoss(t, start(t, opts), batches(t)[0]); !(math.Abs(got-want) < 1e-5) {
+			if got := meanLoss(t, start(t, opts), batchesFor(t, opts)[0]); !(math.Abs(got-want) < 1e-5) {
 				t.Errorf("isolate %v: %v, want %v", isolate, got, want)
 			}
 		}
@@ -236,7 +263,7 @@ func TestTwentySteps(t *testing.T) {
 }
 
 func TestTwentyStepsNoticeAWrongSetting(t *testing.T) {
-	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
+	each(t, []string{"gpt2", "opt", "llama", "bert", "roberta"}, func(t *testing.T, opts Options, want expected) {
 		for name, spoil := range map[string]func(*optim.Config){
 			"no decay":         func(c *optim.Config) { c.WeightDecay = 0 },
 			"decay everywhere": func(c *optim.Config) { c.NoDecay = []string{} },
@@ -268,7 +295,7 @@ func TestBF16IsAsCloseAsAutocast(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
 		opts.Precision = "bf16"
 		tr := start(t, opts)
-		got := gradientError(gradients(t, tr, batches(t)[0]), readTensors(t, tr, opts.Model, "expected.safetensors"))
+		got := gradientError(gradients(t, tr, batchesFor(t, opts)[0]), readTensors(t, tr, opts.Model, "expected.safetensors"))
 		if !(got <= 2*want.AutocastError) || got < want.AutocastError/100 {
 			t.Errorf("error %.3g against autocast's %.3g", got, want.AutocastError)
 		}
@@ -282,7 +309,7 @@ func generate(t testing.TB, tr *Trainer, prompt []int32, opts GenerateOptions) (
 }
 
 func TestGreedyGeneration(t *testing.T) {
-	eachArchitecture(t, func(t *testing.T, opts Options, want expected) {
+	each(t, decoders, func(t *testing.T, opts Options, want expected) {
 		tr := start(t, opts)
 		got := generate(t, tr, want.Prompt, GenerateOptions{MinTokens: 24, MaxTokens: 24, Stop: tr.Facts().EOS})
 		if !slices.Equal(got, want.Greedy) {
@@ -293,7 +320,7 @@ func TestGreedyGeneration(t *testing.T) {
 
 // The adapters are peft's: on Conv1D, with rsLoRA, with trained token rows, and on the head by a pattern.
 func TestLoRAFollowsPEFT(t *testing.T) {
-	for _, name := range []string{"gpt2", "opt", "llama", "mistral"} {
+	for _, name := range []string{"gpt2", "opt", "llama", "mistral", "bert-mlm"} {
 		for _, recompute := range []bool{false, true} {
 			opts := fixture(name)
 			opts.Adapter, opts.Recompute = filepath.Join(fixtures, "adapters", name), recompute

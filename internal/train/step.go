@@ -25,10 +25,10 @@ func (t *Trainer) Step(n int, rows []Row, lr float64) (r Result, err error) {
 	if err := t.facts.checkRows(rows); err != nil {
 		return r, err
 	}
-	whole := flatten(rows, t.facts.opts.Isolate)
-	r = Result{Tokens: len(whole.ids), Targets: whole.count, Skipped: true}
+	whole := t.facts.flatten(rows)
+	r = Result{Tokens: len(whole.IDs), Targets: whole.count, Pairs: len(whole.Next), Skipped: true}
 	err = t.change(func(s *torch.Scope) error {
-		if r.LossScale = t.scaler.Scale; r.Targets == 0 {
+		if r.LossScale = t.scaler.Scale; whole.empty() {
 			return nil
 		}
 		t.microBatch = t.rowsAPass(whole.longest, len(rows))
@@ -43,7 +43,10 @@ func (t *Trainer) step(s *torch.Scope, n int, rows []Row, lr float64, r *Result)
 	defer optimizer.ClearGrads(s)
 	err := t.shrinking(s, &t.microBatch, len(rows), func(s *torch.Scope) {
 		optimizer.ClearGrads(s) // of a try that ran out of memory
-		r.Loss = t.accumulate(s, n, rows, scale/float64(r.Targets)) / float64(r.Targets)
+		targets, pairs := float64(max(r.Targets, 1)), float64(max(r.Pairs, 1))
+		sums := t.accumulate(s, n, rows, scale/targets, scale/pairs)
+		r.NextLoss = sums.NextLoss / pairs
+		r.Loss = sums.Loss/targets + r.NextLoss
 	})
 	if err != nil {
 		return err
@@ -60,19 +63,23 @@ func (t *Trainer) step(s *torch.Scope, n int, rows []Row, lr float64, r *Result)
 	return nil
 }
 
-// accumulate adds the gradient of scale times the rows' summed loss to the weights', and returns that sum.
-func (t *Trainer) accumulate(s *torch.Scope, n int, rows []Row, scale float64) float64 {
-	return t.sumPasses(s, rows, t.microBatch, func(s *torch.Scope, in model.Input, targets []int64, firstRow int) *torch.Tensor {
-		in.Dropout, in.Seed = true, model.Seed(t.facts.opts.Seed, uint64(n), uint64(firstRow))
-		return t.forwardBackward(s, t.facts.model.Begin(s, in), targets, scale)
+// accumulate adds to the weights' gradients that of scale times the tokens' summed loss plus nextScale
+// times the pairs', and returns those sums.
+func (t *Trainer) accumulate(s *torch.Scope, n int, rows []Row, scale, nextScale float64) model.Sums {
+	return t.sumPasses(s, rows, t.microBatch, func(s *torch.Scope, b batch, firstRow int) *torch.Tensor {
+		b.Dropout, b.Seed = true, model.Seed(t.facts.opts.Seed, uint64(n), uint64(firstRow))
+		return t.forwardBackward(s, t.facts.model.Begin(s, b.Input), b.Targets, scale, nextScale)
 	})
 }
 
 // forwardBackward cuts the graph at each stage's border, and walks back over them one at a time.
-func (t *Trainer) forwardBackward(s *torch.Scope, p *model.Pass, targets []int64, scale float64) (loss *torch.Tensor) {
+func (t *Trainer) forwardBackward(s *torch.Scope, p *model.Pass, targets model.Targets, scale, nextScale float64) (loss *torch.Tensor) {
 	m, recompute := t.facts.model, t.facts.opts.Recompute
 	// No gradient has to reach the stages before the first that trains.
-	first := slices.IndexFunc(append(slices.Clip(m.Stages), m.Head), (*model.Stage).Trains)
+	first := slices.IndexFunc(m.Stages, (*model.Stage).Trains)
+	if first < 0 {
+		first = len(m.Stages)
+	}
 	inputs, outputs := make([]*torch.Tensor, len(m.Stages)), make([]*torch.Tensor, len(m.Stages))
 	var x, grad *torch.Tensor
 	for i, stage := range m.Stages {
@@ -89,7 +96,7 @@ func (t *Trainer) forwardBackward(s *torch.Scope, p *model.Pass, targets []int64
 		})
 	}
 	t.phase(s, "loss", m.Head.Name, func(s *torch.Scope) {
-		loss, grad = m.LossBackward(s, p, x, targets, scale)
+		loss, grad = m.LossBackward(s, p, x, targets, scale, nextScale)
 		s.Keep(loss)
 		s.Keep(grad)
 	})
@@ -108,24 +115,6 @@ func (t *Trainer) forwardBackward(s *torch.Scope, p *model.Pass, targets []int64
 		})
 	}
 	return loss
-}
-
-// Loss returns the summed loss of the rows' targets, and their number, without dropout.
-func (t *Trainer) Loss(rows []Row) (sum float64, targets int, err error) {
-	if err := t.facts.checkRows(rows); err != nil {
-		return 0, 0, err
-	}
-	m, whole := t.facts.model, flatten(rows, t.facts.opts.Isolate)
-	err = t.do(func(s *torch.Scope) error {
-		size := t.rowsAPass(whole.longest, len(rows)) // a copy: evaluating must not change how training rounds
-		return t.shrinking(s, &size, len(rows), func(s *torch.Scope) {
-			sum = t.sumPasses(s, rows, size, func(s *torch.Scope, in model.Input, targets []int64, _ int) *torch.Tensor {
-				p := m.Begin(s, in)
-				return m.Loss(s, p, m.Forward(s, p), targets)
-			})
-		})
-	})
-	return sum, whole.count, err
 }
 
 func (t *Trainer) needOptimizer(s *torch.Scope) *optim.Optimizer {

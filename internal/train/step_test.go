@@ -31,12 +31,12 @@ func TestTargets(t *testing.T) {
 		{row, false, []int64{eos, 7, 8, eos, no}},
 		{masked, true, []int64{no, no, no, eos, no}},
 	} {
-		if got := flatten([]Row{c.row}, c.isolate).targets; !slices.Equal(got, c.want) {
+		if got := (Facts{opts: Options{Isolate: c.isolate}, model: &model.Model{}}).flatten([]Row{c.row}).Tokens; !slices.Equal(got, c.want) {
 			t.Errorf("%+v: targets %v", c, got)
 		}
 	}
-	if _, n, err := start(t, fixture("qwen3")).Loss([]Row{row}); err != nil || n != 3 {
-		t.Errorf("%d targets, %v", n, err)
+	if scores, err := start(t, fixture("qwen3")).Evaluate([]Row{row}); err != nil || scores.Targets != 3 {
+		t.Errorf("%+v, %v", scores, err)
 	}
 }
 
@@ -64,8 +64,8 @@ func TestASecondDocumentIgnoresTheFirst(t *testing.T) {
 	eachArchitecture(t, func(t *testing.T, opts Options, _ expected) {
 		for _, opts.Isolate = range []bool{true, false} {
 			tr := start(t, opts)
-			alone := logits(t, tr, []Row{{IDs: []int32{7, 8, 9}}})
-			packed := logits(t, tr, []Row{{IDs: []int32{3, 4, 7, 8, 9}, Lengths: []int32{2, 3}}})
+			alone := logits(t, tr, []Row{{IDs: []int32{7, 8, 9}, Next: []int32{0}}})
+			packed := logits(t, tr, []Row{{IDs: []int32{3, 4, 7, 8, 9}, Lengths: []int32{2, 3}, Next: []int32{0, 0}}})
 			if d := distance(packed[2*tr.Facts().Vocab:], alone); (d < 1e-5) != opts.Isolate {
 				t.Errorf("isolate %v: the logits differ by %.3g", opts.Isolate, d)
 			}
@@ -83,11 +83,12 @@ func TestBadRowsAreRefused(t *testing.T) {
 		"id -1 lies outside":                   {IDs: []int32{-1, 1}},
 		"lengths sum to 3":                     {IDs: []int32{1, 2}, Lengths: []int32{3}},
 		"has -1 tokens":                        {IDs: []int32{1, 2}, Lengths: []int32{3, -1}},
+		"remove the mask stage":                {IDs: []int32{1, 2}, Labels: []int32{1, 2}},
 		"its mask has 1":                       {IDs: []int32{1, 2}, Mask: []bool{true}},
 	} {
 		_, err := tr.Step(2, []Row{row}, 1e-3)
 		wantError(t, err, want)
-		_, _, err = tr.Loss([]Row{row})
+		_, err = tr.Evaluate([]Row{row})
 		wantError(t, err, want)
 	}
 }
@@ -100,8 +101,8 @@ func TestABatchWithNoTargetsIsSkipped(t *testing.T) {
 		if err != nil || !r.Skipped || r.Loss != 0 || !reflect.DeepEqual(trained(t, tr), before) {
 			t.Errorf("%v: %+v, %v", rows, r, err)
 		}
-		if sum, n, err := tr.Loss(rows); sum != 0 || n != 0 || err != nil {
-			t.Errorf("%v: %v over %d, %v", rows, sum, n, err)
+		if scores, err := tr.Evaluate(rows); scores != (Scores{}) || err != nil {
+			t.Errorf("%v: %+v, %v", rows, scores, err)
 		}
 	}
 }
@@ -130,10 +131,10 @@ func TestRecomputationChangesNoGradient(t *testing.T) {
 }
 
 func TestEachDropoutIsKeyedBySeedStepAndRow(t *testing.T) {
-	row := batches(t)[0][0]
 	for _, c := range [][2]string{
 		{"gpt2", "embd_pdrop"}, {"gpt2", "attn_pdrop"}, {"gpt2", "resid_pdrop"},
 		{"opt", "dropout"}, {"opt", "attention_dropout"}, {"llama", "attention_dropout"}, {"llama", "lora"},
+		{"bert", "hidden_dropout_prob"}, {"bert", "attention_probs_dropout_prob"},
 	} {
 		loss := func(seed uint64, step int, rows ...Row) float64 {
 			opts := fixture(c[0])
@@ -149,6 +150,7 @@ func TestEachDropoutIsKeyedBySeedStepAndRow(t *testing.T) {
 			}
 			return steps(t, tr, [][]Row{rows}, step, step)[0]
 		}
+		row := batchesFor(t, fixture(c[0]))[0][0]
 		base := loss(1, 1, row)
 		if loss(1, 1, row) != base || loss(1, 0, row) != loss(2, 0, row) {
 			t.Errorf("%v: not repeatable, or on in evaluation", c)
@@ -289,7 +291,7 @@ func TestAnyGoroutine(t *testing.T) {
 		dir := t.TempDir()
 		group.Go(func() {
 			_, stepErr := tr.Step(n+1, data[n], 1e-3)
-			_, _, lossErr := tr.Loss(data[n])
+			_, lossErr := tr.Evaluate(data[n])
 			snapshot, err := tr.Snapshot()
 			if err == nil {
 				err = snapshot.Write(dir)
@@ -301,7 +303,7 @@ func TestAnyGoroutine(t *testing.T) {
 	}
 	group.Wait()
 	check(t, tr.Close())
-	_, _, err := tr.Loss(data[0])
+	_, err := tr.Evaluate(data[0])
 	wantError(t, err, "closed")
 }
 

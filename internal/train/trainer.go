@@ -87,7 +87,7 @@ func (t *Trainer) fill(ctx context.Context, s *torch.Scope, saved *manifest) (er
 	case o.Random:
 		err = m.Initialize(ctx, s, o.Seed)
 	default:
-		err = m.Load(ctx, s, o.Model)
+		err = m.Load(ctx, s, o.Model, o.Seed)
 	}
 	switch {
 	case err != nil:

@@ -1,11 +1,10 @@
 """Writes the tiny models, and what transformers and peft compute with them.
 
 Each folder under parity/ is a model that transformers saved, with the reference's logits and
-gradients (expected.safetensors) and its losses and greedy tokens (expected.json). tiny-gpt2 and
-tiny-llama are fresh models, large enough for a real tokenizer's test vocabulary.
+gradients (expected.safetensors) and its losses and greedy tokens (expected.json). tiny-gpt2,
+tiny-llama and tiny-bert are fresh models, large enough for a real tokenizer's test vocabulary.
 """
 
-import json
 import random
 import shutil
 from pathlib import Path
@@ -14,13 +13,12 @@ from typing import Any
 import peft
 import torch
 import transformers as tf
-from safetensors.torch import save_file
+from reference import NO_LABEL, Row, expect, forward, train, write_json
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 HERE = Path(__file__).parent
 PARITY = HERE / "parity"
-VOCAB, STEPS = 64, 20
-Row = dict[str, Any]
+VOCAB, LR = 64, 3e-3
 
 IDS: dict[str, Any] = {"vocab_size": VOCAB, "bos_token_id": 2, "eos_token_id": 2}
 GPT2: dict[str, Any] = {"n_embd": 32, "n_layer": 2, "n_head": 4}
@@ -43,7 +41,19 @@ LLAMA3: dict[str, Any] = ORIGINAL | {
 }
 YARN: dict[str, Any] = ORIGINAL | {"rope_type": "yarn", "factor": 3.0}
 
-CONFIGS = {
+BERT: dict[str, Any] = SIZES | {
+    "intermediate_size": 40,
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+}
+
+ENCODERS = {
+    "bert": tf.BertConfig(**BERT),
+    "bert-mlm": tf.BertConfig(**BERT, hidden_act="gelu_new"),
+    "roberta": tf.RobertaConfig(**BERT, hidden_act="silu"),
+    "xlm-roberta": tf.XLMRobertaConfig(**BERT, tie_word_embeddings=False),
+}
+CONFIGS = ENCODERS | {
     "gpt2": tf.GPT2Config(
         **IDS | GPT2 | NO_DROPOUT,
         n_positions=48,
@@ -81,124 +91,75 @@ def make_batches() -> list[list[Row]]:
     return batches
 
 
-BATCHES = make_batches()
+def make_masked() -> list[list[Row]]:
+    """The same tokens with labels: one row has none, and one has a label on its first token."""
+    rng = random.Random(1)
+    batches = make_batches()
+    for rows in batches:
+        for row, rate in zip(rows, (0.4, 0.4, 0.0)):
+            ids = row["IDs"]
+            row["Mask"] = None
+            row["Labels"] = [
+                rng.choice([i, 7]) if rng.random() < rate else NO_LABEL for i in ids
+            ]
+            row["Segments"] = [int(i > n / 2) for n in row["Lengths"] for i in range(n)]
+            row["Next"] = [rng.randrange(2) for _ in row["Lengths"]]
+        rows[0]["Labels"][0], rows[1]["Next"][1] = 9, NO_LABEL
+    return batches
 
 
-def forward(model: Any, rows: list[Row], isolate: bool = True) -> tuple[Any, Any]:
-    """Runs each document alone. Returns the mean loss over all targets, and all logits."""
-    logits, targets = [], []
-    for row in rows:
-        ids = torch.tensor(row["IDs"])
-        labels = ids.clone()
-        if row["Mask"]:
-            labels[~torch.tensor(row["Mask"])] = -100
-        lengths = row["Lengths"] if isolate else [len(ids)]
-        for doc, wanted in zip(ids.split(lengths), labels.split(lengths)):
-            logits.append(model(doc[None]).logits[0].float())
-            targets.append(torch.cat([wanted[1:], torch.tensor([-100])]))
-    joined = torch.cat(logits)
-    return torch.nn.functional.cross_entropy(joined, torch.cat(targets)), joined
+BATCHES, MASKED = make_batches(), make_masked()
 
 
-def gradients(model: Any, autocast: bool) -> dict[str, Any]:
-    model.zero_grad()
-    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-        loss, _ = forward(model, BATCHES[0])
-    loss.backward()
-    return {name: p.grad.clone() for name, p in model.named_parameters()}
+def batches_of(name: str) -> list[list[Row]]:
+    return MASKED if name in ENCODERS else BATCHES
 
 
-def train(model: Any, optimizer_type: str) -> list[float]:
-    """Decay and clipping are strong, so that getting either wrong shows in the losses."""
-    decayed, spared = [], []
-    for name, p in model.named_parameters():
-        if p.requires_grad:
-            embedding = any(s in name for s in ("embed_", "wte", "wpe", "tokens_delta"))
-            (spared if p.dim() == 1 or embedding else decayed).append(p)
-    groups = [
-        {"params": decayed, "weight_decay": 0.1},
-        {"params": spared, "weight_decay": 0.0},
-    ]
-    optimizer: Any
-    if optimizer_type == "adamw":
-        optimizer = torch.optim.AdamW(groups, lr=3e-3, betas=(0.8, 0.95), eps=1e-6)
-    else:
-        # A key's bias has no gradient but rounding noise, which the default eps scales up to a
-        # full update. GPT-2 clips that together with the other biases, so transformers' own
-        # attention kernels disagree with each other there unless eps covers the noise.
-        eps = 1e-12 if model.config.model_type == "gpt2" else 1e-30
-        optimizer = tf.Adafactor(
-            groups, lr=3e-3, eps=(eps, 1e-3), scale_parameter=False, relative_step=False
-        )
-    losses = []
-    for step in range(STEPS):
-        optimizer.zero_grad()
-        loss, _ = forward(model, BATCHES[step % len(BATCHES)])
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(decayed + spared, 0.5)
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
+def class_of(name: str) -> Any:
+    if name == "bert":
+        return tf.AutoModelForPreTraining
+    return tf.AutoModelForMaskedLM if name in ENCODERS else tf.AutoModelForCausalLM
 
 
 def load(name: str) -> Any:
-    return tf.AutoModelForCausalLM.from_pretrained(PARITY / name, dtype=torch.float32)
-
-
-def write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value) + "\n")
+    return class_of(name).from_pretrained(PARITY / name, dtype=torch.float32)
 
 
 def write_parity(name: str, config: Any) -> None:
     torch.manual_seed(0)
-    model = tf.AutoModelForCausalLM.from_config(config)
+    model, batches = class_of(name).from_config(config), batches_of(name)
+    forward(model, batches[0])[0].backward()
     fresh = {
         key: [round(v.item(), 5) for v in (p.mean(), p.std(), (p == 0).sum())]
         for key, p in model.named_parameters()
+        if p.grad is not None  # an untied encoder has a bias that nothing reads
     }
     for p in model.parameters():
         # Fresh biases and norms are all alike, which would hide a mix-up.
         p.data += 0.15 * torch.randn_like(p)
     model.to(torch.bfloat16).save_pretrained(PARITY / name)
-    model = load(name)
-    loss, logits = forward(model, BATCHES[0])
-    exact, rounded = gradients(model, False), gradients(model, True)
-    save_file(exact | {"logits": logits}, PARITY / name / "expected.safetensors")
-    prompt = torch.tensor([BATCHES[0][0]["IDs"][4:11]])
-    greedy = model.generate(
-        prompt,
-        attention_mask=torch.ones_like(prompt),
-        do_sample=False,
-        min_new_tokens=24,
-        max_new_tokens=24,
-    )
-    error = sum((exact[k] - rounded[k]).square().sum() for k in exact)
-    expected = {
-        "Loss": loss.item(),
-        "LossNotIsolated": forward(model, BATCHES[0], isolate=False)[0].item(),
-        "AutocastError": float(error) ** 0.5,
-        "Prompt": prompt[0].tolist(),
-        "Greedy": greedy[0, prompt.shape[1] :].tolist(),
-        "Fresh": fresh,
-        "Parameters": model.num_parameters(),
-        "AdamW": train(load(name), "adamw"),
-        "Adafactor": train(load(name), "adafactor"),
-    }
+    expected = expect(lambda: load(name), batches, LR, PARITY / name)
+    expected["Fresh"] = fresh
+    expected["Adafactor"] = train(load(name), batches, "adafactor", LR)
+    if name != "bert":  # whose pairs are documents
+        expected["LossNotIsolated"] = forward(load(name), batches[0], False)[0].item()
     write_json(PARITY / name / "expected.json", expected)
 
 
-def write_adapter(name: str, base: str, **options: Any) -> None:
+def write_adapter(name: str, **options: Any) -> None:
     torch.manual_seed(1)
-    config = peft.LoraConfig(r=4, lora_alpha=12, task_type="CAUSAL_LM", **options)
-    model = peft.get_peft_model(load(base), config)
+    task = None if name in ENCODERS else "CAUSAL_LM"
+    config = peft.LoraConfig(r=4, lora_alpha=12, task_type=task, **options)
+    model = peft.get_peft_model(load(name), config)
     for key, p in model.named_parameters():
         if p.requires_grad and "lora_A" not in key:
             p.data += 0.02 * torch.randn_like(p)
     folder = HERE / "adapters" / name
-    model.peft_config["default"].base_model_name_or_path = base
+    model.peft_config["default"].base_model_name_or_path = name
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink()
-    write_json(folder / "expected.json", {"AdamW": train(model, "adamw")})
+    losses = train(model, batches_of(name), "adamw", LR)
+    write_json(folder / "expected.json", {"AdamW": losses})
 
 
 def write_ropes() -> None:
@@ -244,6 +205,9 @@ def write_tiny() -> None:
         **LLAMA | ids | {"max_position_embeddings": 512}, tie_word_embeddings=True
     )
     tf.LlamaForCausalLM(llama).bfloat16().save_pretrained(HERE / "tiny-llama")
+    sizes = SIZES | {"vocab_size": 1024, "max_position_embeddings": 128}
+    bert = tf.BertConfig(**sizes, intermediate_size=128)
+    tf.BertForPreTraining(bert).bfloat16().save_pretrained(HERE / "tiny-bert")
 
 
 def main() -> None:
@@ -251,17 +215,18 @@ def main() -> None:
         if folder.is_dir():
             shutil.rmtree(folder)
     write_json(HERE / "batches.json", BATCHES)
+    write_json(HERE / "masked.json", MASKED)
     for name, config in CONFIGS.items():
         write_parity(name, config)
-    write_adapter("gpt2", "gpt2", target_modules=["c_attn", "mlp.c_proj"])
-    write_adapter("opt", "opt", target_modules=["q_proj", "v_proj"], use_rslora=True)
+    write_adapter("gpt2", target_modules=["c_attn", "mlp.c_proj"])
+    write_adapter("opt", target_modules=["q_proj", "v_proj"], use_rslora=True)
     write_adapter(
-        "llama",
         "llama",
         target_modules="all-linear",
         trainable_token_indices=[5, 62, 63],
     )
-    write_adapter("mistral", "mistral", target_modules=r".*\.0\..*_proj|lm_head")
+    write_adapter("mistral", target_modules=r".*\.0\..*_proj|lm_head")
+    write_adapter("bert-mlm", target_modules="all-linear", trainable_token_indices=[7])
     write_ropes()
     write_layouts()
     write_tiny()
