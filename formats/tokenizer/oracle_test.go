@@ -26,6 +26,7 @@ type oracle struct {
 type question struct {
 	Want, Folder string
 	Add, Texts   []string
+	NoOffsets    bool // saves a quarter of the reference's time on the corpus
 }
 
 func startOracle(t *testing.T) *oracle {
@@ -85,7 +86,7 @@ func (o *oracle) compare(t *testing.T, tok *Tokenizer, enc *Encoder, q question)
 	}
 	text := slices.MinFunc(wrong, func(a, b string) int { return len(a) - len(b) })
 	ids = enc.Append(ids[:0], text)
-	got, want := strings.Fields(spell(ids)), strings.Fields(o.askAfresh(t, question{"ids", q.Folder, q.Add, []string{text}})[0])
+	got, want := strings.Fields(spell(ids)), strings.Fields(o.askAfresh(t, question{Want: "ids", Folder: q.Folder, Add: q.Add, Texts: []string{text}})[0])
 	same := 0
 	for same < min(len(got), len(want)) && got[same] == want[same] {
 		same++

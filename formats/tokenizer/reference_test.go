@@ -21,7 +21,7 @@ import (
 
 var realNames = []string{
 	"gpt2", "opt", "roberta", "bert-uncased", "bert-cased", "bert-multilingual", "xlm-roberta",
-	"smollm2", "llama2", "llama3", "qwen3", "gemma", "gemma3",
+	"smollm2", "llama2", "llama3", "qwen3", "gemma",
 }
 
 var addedInTests = []string{"Flowword", "naïve", "the", "<think>"}
@@ -36,7 +36,7 @@ func loadReal(t testing.TB, name string, add ...string) (*Tokenizer, string) {
 func TestPublished(t *testing.T) {
 	o := startOracle(t)
 	texts := slices.Concat(fixtureTexts(t), randomTexts(1, 3000))
-	for _, name := range realNames {
+	for _, name := range append(slices.Clone(realNames), "gemma3", "qwen2_5") {
 		t.Run(name, func(t *testing.T) {
 			tok, folder := loadReal(t, name)
 			enc := tok.NewEncoder()
@@ -59,7 +59,7 @@ func TestSavedForReference(t *testing.T) {
 		must(t, tok.Save(saved))
 		o.compare(t, tok, tok.NewEncoder(), question{Folder: folder, Add: add, Texts: texts})
 		o.compare(t, tok, tok.NewEncoder(), question{Folder: saved, Texts: texts})
-		if got := o.ask(t, question{"template", saved, nil, []string{""}})[0]; got != tok.ChatTemplate() {
+		if got := o.ask(t, question{Want: "template", Folder: saved, Texts: []string{""}})[0]; got != tok.ChatTemplate() {
 			t.Errorf("the saved chat template is %q, want %q", got, tok.ChatTemplate())
 		}
 	}
@@ -82,13 +82,16 @@ func TestCorpus(t *testing.T) {
 	}
 	var subjects []subject
 	for _, name := range realNames {
-		tok, folder := loadReal(t, name)
-		subjects = append(subjects, subject{tok, tok.NewEncoder(), folder})
+		// As subtests, so that -run can choose among them.
+		t.Run(name, func(t *testing.T) {
+			tok, folder := loadReal(t, name)
+			subjects = append(subjects, subject{tok, tok.NewEncoder(), folder})
+		})
 	}
 	documents, bytes := 0, 0
 	for texts := range corpus(t) {
 		for _, s := range subjects {
-			o.compare(t, s.tok, s.enc, question{Folder: s.folder, Texts: texts})
+			o.compare(t, s.tok, s.enc, question{Folder: s.folder, Texts: texts, NoOffsets: true})
 		}
 		documents, bytes = documents+len(texts), bytes+len(strings.Join(texts, ""))
 		t.Logf("%d documents, %d MB compared for %d tokenizers", documents, bytes/1e6, len(subjects))

@@ -13,6 +13,9 @@ import (
 // maxMessages bounds the time for a chat, which is rendered again for each answer.
 const maxMessages = 2000
 
+// messageBytes is what a message counts for, beside its text, in the work that a template may do.
+const messageBytes = 1024
+
 // Message is one turn of a chat.
 type Message struct {
 	Role    string `json:"role"`
@@ -52,7 +55,7 @@ func (t *Template) Render(messages []Message, prompt bool) (string, error) {
 		d := &jinja.Dict{}
 		d.Set("role", m.Role)
 		d.Set("content", m.Content)
-		list[i], size = d, size+len(m.Role)+len(m.Content)
+		list[i], size = d, size+messageBytes+len(m.Role)+len(m.Content)
 	}
 	variables := &jinja.Dict{}
 	variables.Set("messages", list)

@@ -41,6 +41,10 @@ def answer(request: dict[str, Any]) -> list[str]:
     if request["Want"] == "version":
         return [transformers.__version__, tokenizers.__version__]
     tokenizer = load(request["Folder"], tuple(request["Add"] or ()))
+    if request["NoOffsets"]:
+        tokenizer("")  # switches the backend's truncation and padding off
+        encodings = tokenizer.backend_tokenizer.encode_batch_fast(request["Texts"])
+        return [digest_ids(encoding.ids) for encoding in encodings]
     rows = tokenizer(request["Texts"], return_attention_mask=False)["input_ids"]
     if request["Want"] == "digests":
         return [digest_ids(ids) for ids in rows]

@@ -26,7 +26,7 @@ const (
 	// Work is counted in bytes made or read. A step of the template, or an item of a list, counts
 	// as stepCost.
 	stepCost    = 16
-	baseWork    = 256 << 20
+	baseWork    = 64 << 20
 	workPerByte = 32
 )
 
@@ -66,7 +66,7 @@ func Parse(source string) (t *Template, err error) {
 }
 
 // Render runs the template. A variable is nil, a bool, an int, a string, a *Dict or a []any of
-// these. Size is the bytes of text in them, which the allowed work grows with.
+// these. Size is the bytes that they hold, which the allowed work grows with.
 func (t *Template) Render(variables *Dict, size int) (text string, err error) {
 	r := &run{work: baseWork + workPerByte*size, out: &strings.Builder{}}
 	defer func() {
@@ -88,16 +88,25 @@ func (t *Template) Render(variables *Dict, size int) (text string, err error) {
 type statements struct{}
 
 func (statements) Get(name string) (parser.ControlStructureParser, bool) {
-	switch name {
-	case "if", "for", "macro", "break", "continue":
-		return builtins.ControlStructures.Get(name)
-	case "set":
-		return parseSet, true
-	case "generation":
-		return parseGeneration, true
-	}
-	return func(_, args *parser.Parser) (nodes.ControlStructure, error) {
-		return nil, args.Error(fmt.Sprintf("the tag %q is out of place or not supported", name), nil)
+	return func(p, args *parser.Parser) (s nodes.ControlStructure, err error) {
+		p.Stream().Backup()
+		end := p.Next()
+		switch name {
+		case "if", "for", "macro", "break", "continue":
+			parse, _ := builtins.ControlStructures.Get(name)
+			s, err = parse(p, args)
+		case "set":
+			s, err = parseSet(p, args)
+		case "generation":
+			s, err = parseGeneration(p, args)
+		default:
+			err = errors.New("it is out of place or not supported")
+		}
+		var syntax *parser.SyntaxError
+		if err != nil && (!errors.As(err, &syntax) || syntax.Line == 0) {
+			err = &parser.SyntaxError{Message: err.Error(), Raw: name, Line: end.Line}
+		}
+		return s, err
 	}, true
 }
 

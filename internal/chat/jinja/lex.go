@@ -79,7 +79,8 @@ func (l *lexer) token(kind tokens.Type, value string) *tokens.Token {
 
 // text passes on n bytes of plain text that come before a tag with this sign.
 func (l *lexer) text(n int, sign string) {
-	lineStart, text := l.lineStart, l.take(n)
+	lineStart := l.lineStart
+	text := l.take(n)
 	switch last := strings.LastIndexByte(text, '\n') + 1; {
 	case sign == "-":
 		text = strings.TrimRightFunc(text, isSpace)

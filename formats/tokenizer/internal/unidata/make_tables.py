@@ -69,7 +69,7 @@ def classes() -> None:
     everything = "".join(ALL)
     for name in CATEGORIES.split():
         add_set(name, matching(rf"\p{{{name}}}", everything))
-    add_set("regex_word", matching(r"\w", everything))
+    add_set("regex_word", matching(r"[\w]", everything))
     space = set(USED) - set("".join(pieces(pre_tokenizers.WhitespaceSplit())))
     assert space == set(matching(r"\s", everything))
     add_set("space", space)
