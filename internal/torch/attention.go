@@ -51,10 +51,26 @@ func (s *Scope) Attention(q, k, v *Tensor, docs *Documents, opts AttentionOption
 	if opts.Keys == nil {
 		opts.Keys = docs
 	}
+	if s.device.loops {
+		return s.Op("flow::attention", q, k, v, docs.offsets, opts.Keys.offsets, opts.Causal, opts.Window, opts.Scale, opts.Dropout, opts.Seed)
+	}
+	attend := (*Scope).attendEach
+	if s.flashWorks(q.dtype, q.Dim(2), opts.Dropout > 0) {
+		attend = (*Scope).attendPacked
+	}
 	if opts.Dropout > 0 {
 		s.Seed(opts.Seed)
 	}
-	return s.Compute(func(s *Scope) *Tensor { return s.attendEach(q, k, v, docs, opts) })
+	return s.Compute(func(s *Scope) *Tensor { return attend(s, q, k, v, docs, opts) })
+}
+
+// attendPacked is CUDA's flash attention, which takes all the documents at once.
+func (s *Scope) attendPacked(q, k, v *Tensor, docs *Documents, opts AttentionOptions) *Tensor {
+	args := []any{q, k, v, docs.device, opts.Keys.device, docs.longest, opts.Keys.longest, opts.Dropout, opts.Causal, false, Named{"scale", opts.Scale}}
+	if opts.Causal && opts.Window > 0 {
+		args = append(args, Named{"window_size_left", opts.Window - 1}, Named{"window_size_right", 0})
+	}
+	return s.Reshape(s.Op("_flash_attention_forward", args...), q.Dim(0), -1)
 }
 
 // attendEach hands the documents to libtorch one by one.

@@ -51,6 +51,9 @@ type Device struct {
 	notice func(string)
 	// loops is whether fused operators run the bridge's CPU loops rather than the code for CUDA.
 	loops bool
+	// products holds the types whose matrix products run the loops too.
+	products map[DType]bool
+	gpu      gpu
 
 	jobs   chan func()
 	closed chan struct{}
@@ -88,7 +91,7 @@ func Open(ctx context.Context, opts DeviceOptions) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{
-		info: hostInfo(), lib: lib, notice: opts.Notice, loops: !cuda,
+		info: hostInfo(), lib: lib, notice: opts.Notice,
 		jobs: make(chan func()), closed: make(chan struct{}), operators: map[string]bridge.Operator{},
 	}
 	d.info.Libtorch = lib.Version
@@ -106,8 +109,10 @@ func Open(ctx context.Context, opts DeviceOptions) (*Device, error) {
 		}
 		d.info.Threads = int(s.integer("flow::open", d.info.Name, cmp.Or(opts.Threads, d.info.Threads), cuda && opts.Deterministic))
 		if cuda {
-			return d.startCUDA(ctx, s, index)
+			return s.startCUDA(ctx, index)
 		}
+		sets := instructionSets()
+		s.useLoops(sets[len(sets)-1])
 		return nil
 	})
 	if err != nil {

@@ -1,10 +1,15 @@
 package torch
 
+import "math"
+
 // GradNorm returns the Euclidean norm of all the fp32 tensors together. It is not finite if any
 // element is not. It waits for the device.
 func (s *Scope) GradNorm(grads []*Tensor) (norm float64) {
 	if len(grads) == 0 {
 		return 0
+	}
+	if s.device.loops {
+		return math.Sqrt(s.call("flow::sum_squares", grads)[0].(float64))
 	}
 	s.Nested(func(s *Scope) {
 		norm = s.Item(s.Op("linalg_vector_norm", s.Op("stack", s.OpN("_foreach_norm.Scalar", grads))))
@@ -23,7 +28,10 @@ type AdamWStep struct {
 // AdamW updates weights and their moments in place. All are contiguous fp32, and the moments start
 // as zeros. The gradients hold arbitrary values afterwards.
 func (s *Scope) AdamW(weights, grads, means, squares []*Tensor, step AdamWStep) {
-	if len(weights) == 0 {
+	if s.device.loops || len(weights) == 0 {
+		for i, weight := range weights {
+			s.adamWLoop(weight, grads[i], means[i:i+1], squares[i:i+1], step)
+		}
 		return
 	}
 	s.NoGrad(func() {
@@ -38,18 +46,8 @@ func (s *Scope) AdamW(weights, grads, means, squares []*Tensor, step AdamWStep) 
 	})
 }
 
-// Moment8Block is the number of elements that share a scale in a Moment8.
-const Moment8Block = 256
-
-// A Moment8 is one of Adam's moments in 8 bits, as in bitsandbytes: each element is an index into
-// a dynamic codebook, times its block's largest magnitude. Both tensors start as zeros.
-type Moment8 struct {
-	Codes  *Tensor // Uint8, one for each element of the weight
-	Scales *Tensor // Float32, one for each Moment8Block elements, rounded up
-}
-
-// AdamW8 is AdamW for one weight whose moments are held in 8 bits.
-func (s *Scope) AdamW8(weight, grad *Tensor, mean, square Moment8, step AdamWStep) {
-	s.call("flow::adamw8", weight, grad, mean.Codes, mean.Scales, square.Codes, square.Scales,
-		step.Step, step.LR, step.Beta1, step.Beta2, step.Eps, step.WeightDecay, step.GradScale)
+func (s *Scope) adamWLoop(weight, grad *Tensor, mean, square []*Tensor, step AdamWStep) {
+	corrected := func(beta float64) float64 { return 1 - math.Pow(beta, float64(step.Step)) }
+	s.call("flow::adamw", weight, grad, mean, square, step.GradScale, 1-step.LR*step.WeightDecay, 1-step.Beta1, 1-step.Beta2,
+		step.LR/corrected(step.Beta1), 1/math.Sqrt(corrected(step.Beta2)), step.Eps)
 }

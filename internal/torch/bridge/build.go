@@ -129,14 +129,17 @@ func (b Build) compile(ctx context.Context, compiler []string, units []unit, lib
 	return produce(ctx, library, append(objects, b.linkFlags()...))
 }
 
-// instructionSets are the forms in which the loops under cpu/ are compiled. The bridge picks one
-// when it loads, so one library serves every node of a cluster.
+// instructionSets are the forms in which the loops under cpu/ are compiled. A device picks one
+// when it opens, so one library serves every node of a cluster.
 func instructionSets() [][]string {
 	sets := [][]string{{"-DFLOW_ISA=portable"}}
 	if runtime.GOARCH == "amd64" {
+		const avx2 = " -mavx2 -mfma -mf16c"
+		const avx512 = avx2 + " -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 		sets = append(sets,
-			strings.Fields("-DFLOW_ISA=avx2 -mavx2 -mfma -mf16c"),
-			strings.Fields("-DFLOW_ISA=avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl"))
+			strings.Fields("-DFLOW_ISA=avx2"+avx2),
+			strings.Fields("-DFLOW_ISA=avx512"+avx512),
+			strings.Fields("-DFLOW_ISA=avx512bf16 -mavx512bf16"+avx512))
 	}
 	return sets
 }
@@ -165,7 +168,7 @@ func (b Build) units() ([]unit, error) {
 			return nil
 		}
 		for _, set := range instructionSets() {
-			add("", slices.Concat(common, []string{"-O2", "-fno-math-errno", "-fno-strict-aliasing"}, set))
+			add("", slices.Concat(common, []string{"-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing"}, set))
 		}
 		return nil
 	})

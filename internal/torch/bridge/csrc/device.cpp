@@ -71,5 +71,11 @@ int64_t address(const Tensor& t) {
 }
 FLOW_OP(address);
 
+int64_t device_address(const Tensor& t) {
+  TORCH_CHECK(t.is_contiguous(), "a kernel takes only contiguous tensors");
+  return reinterpret_cast<int64_t>(t.data_ptr());
+}
+FLOW_OP(device_address);
+
 }  // namespace
 }  // namespace flow
