@@ -32,7 +32,7 @@ func (s *Scope) startCUDA(ctx context.Context, index int) error {
 		return err
 	}
 	image, err := cuda.Compile(ctx, d.lib.Lib, cache, card.Capability)
-	d.useGPU(card.Capability >= ampere, func(name string) (cuda.Kernel, error) {
+	d.UseGPUCode(card.Capability >= ampere, func(name string) (cuda.Kernel, error) {
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,9 @@ func (s *Scope) startCUDA(ctx context.Context, index int) error {
 	return ctx.Err()
 }
 
-func (d *Device) useGPU(flash bool, load func(string) (cuda.Kernel, error)) {
+// UseGPUCode has the fused operators run as they do on CUDA. flash says whether there is flash attention,
+// and load, which may be nil, finds our kernels. Tests call it on the CPU, with package standin.
+func (d *Device) UseGPUCode(flash bool, load func(string) (cuda.Kernel, error)) {
 	d.loops, d.products = false, nil
 	d.gpu = gpu{flash, load, map[DType]cuda.Kernel{}, map[string]bool{}}
 }
