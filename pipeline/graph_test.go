@@ -106,7 +106,8 @@ func problems(t *testing.T, path string, sets ...string) string {
 	t.Helper()
 	_, err := pipeline.Load(path, testKinds(), sets...)
 	if _, ok := errors.AsType[*pipeline.GraphError](err); !ok {
-		t.Fatalf("got %v, want a GraphError", err)
+		text, _ := os.ReadFile(path)
+		t.Fatalf("%.200s %s: got %v, want a GraphError", text, sets, err)
 	}
 	return err.Error()
 }

@@ -118,6 +118,8 @@ func TestParseReadsTokenIDs(t *testing.T) {
 	s.write("tok/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")
 	s.write("data/a.jsonl", `{"input_ids":[2,5,3]}`)
 	graph := parseGraph("", "ids: input_ids, tokenizer: tok")
+	s.refuses(graph, "set tokenizer_class")
+	s.write("tok/config.json", `{"model_type":"bert"}`)
 	o := s.run(graph)
 	if info := o.infos["sink"]; info.Content != Tokens || info.Tokenizer == nil || !slices.Equal(o.docs("sink")[0].IDs, []int32{2, 5, 3}) {
 		t.Errorf("got %+v, %+v", info, o.docs("sink"))

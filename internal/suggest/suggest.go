@@ -18,7 +18,7 @@ func Fix(name string, valid []string) string {
 	valid = slices.Sorted(slices.Values(valid))
 	best, least := "", max(2, len(name)/3)+1
 	for _, v := range valid {
-		if d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(v)); d < least && d < len(v) {
+		if d := distance(strings.ToLower(name), strings.ToLower(v)); d < least && d < len(v) {
 			best, least = v, d
 		}
 	}
@@ -26,6 +26,16 @@ func Fix(name string, valid []string) string {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
 	return "choose from " + List(valid)
+}
+
+// distance counts two swapped neighbours as one slip.
+func distance(a, b string) int {
+	for i := 1; i < len(a) && len(a) == len(b); i++ {
+		if a != b && a[:i-1]+a[i:i+1]+a[i-1:i]+a[i+1:] == b {
+			return 1
+		}
+	}
+	return levenshtein.ComputeDistance(a, b)
 }
 
 // List quotes names and joins them, leaving off those past the thirtieth.

@@ -37,6 +37,10 @@ func mergeStage(stages *Node, e Entry, ps *Problems) {
 		ps.Add(e.Pos, "null removes a stage, but the graph that this one extends has no %q; %s", e.Key, suggest.Fix(e.Key, stages.Keys()))
 		return
 	}
+	if e.Value.Shape == Null {
+		stages.remove(e.Key)
+		return
+	}
 	if old != nil && use != nil && use.Shape == Scalar {
 		kind := e.Key
 		if was := old.Get("use"); was != nil {

@@ -73,7 +73,11 @@ func (n *Node) yaml(depth int) *yaml.Node {
 		}
 		for _, e := range n.Entries {
 			if e.Value.Shape != Null || depth > 2 {
-				y.Content = append(y.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: e.Key}, e.Value.yaml(depth+1))
+				key := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: e.Key}
+				if e.Key == "<<" { // which would be read as a merge
+					key.Style = yaml.DoubleQuotedStyle
+				}
+				y.Content = append(y.Content, key, e.Value.yaml(depth+1))
 			}
 		}
 	}
