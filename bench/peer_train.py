@@ -74,7 +74,9 @@ class Clock(transformers.TrainerCallback):
 def collate(rows: list[Json]) -> Json:
     """Stacks full rows. With no mask, attention takes its fastest path."""
     ids = torch.tensor([row["input_ids"] for row in rows])
-    return {"input_ids": ids, "labels": ids}
+    labels = ids.clone()
+    labels[:, 0] = -100  # Nothing predicts it, but for some models Trainer would count it.
+    return {"input_ids": ids, "labels": labels}
 
 
 def train(base: str, step: Json, rows: str, size: int, folder: str) -> Json:
