@@ -51,7 +51,7 @@ class Harness:
         if not (corpus / "corpus.json").exists():
             say(f"building the corpus in {corpus}")
             subprocess.run([sys.executable, BENCH / "corpus.py", corpus], check=True)
-        self.corpus = sorted(corpus.resolve().glob("*.jsonl.zst"))
+        self.corpus = sorted(corpus.resolve().glob("*.jsonl*"))
         self.corpus_facts = json.loads((corpus / "corpus.json").read_text())
         self.libtorch: Json | None = None
 

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import data_cases
+import encoder_case
 import quality_case
 import train_cases
 from harness import BENCH, Failure, Harness, Json
@@ -21,6 +22,7 @@ CASES = {
     "scaling": data_cases.scaling,
     "train": train_cases.train,
     "options": train_cases.options,
+    "encoder": encoder_case.encoder,
     "quality": quality_case.quality,
 }
 
@@ -65,13 +67,19 @@ def add_flags(case: str, parser: argparse.ArgumentParser) -> None:
         count("--length", 512, "tokens in a row")
         count("--steps", 3, "timed steps")
         count("--warmup", 1, "steps before those")
+    if case == "encoder":
+        count("--rows", 16, "paragraphs in a step")
+        count("--length", 128, "most tokens in a paragraph")
+        count("--steps", 6, "timed steps")
+        count("--warmup", 1, "steps before those")
     if case == "train":
         some("--models", MODELS)
+    if case in ("train", "encoder"):
         some("--precisions", ["fp32", "bf16"])
     if case == "options":
         some("--options", list(train_cases.OPTIONS))
         one("--model", *reversed(MODELS))
-        one("--precision", "bf16", "fp32")
+        one("--precision", *dict.fromkeys([train_cases.precisions("cpu")[-1], "fp32", "bf16"]))
     if case == "quality":
         some("--pairs", list(quality_case.PAIRS))
         one("--model", *HUB)

@@ -38,7 +38,7 @@ def make_adapter(folder: str, model: str, rank: int) -> None:
     peft.get_peft_model(base, config).save_pretrained(folder)
 
 
-def load(base: str, step: Json) -> Any:
+def load(kind: Any, base: str, step: Json) -> Any:
     """Loads the model that flow's step keys describe."""
     settings = {"dtype": torch.float32, "attn_implementation": "sdpa"}
     if step.get("quantize") == "bf16":
@@ -46,7 +46,7 @@ def load(base: str, step: Json) -> Any:
     elif step.get("quantize") == "int8":
         int8 = transformers.BitsAndBytesConfig(load_in_8bit=True)
         settings |= {"quantization_config": int8, "device_map": step["device"]}
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    model = kind.from_pretrained(
         base, use_cache=False, **settings, **step.get("config", {})
     )
     if step["model"] == base:
@@ -79,9 +79,42 @@ def collate(rows: list[Json]) -> Json:
     return {"input_ids": ids, "labels": labels}
 
 
-def train(base: str, step: Json, rows: str, size: int, folder: str) -> Json:
-    """Trains as flow would with these step keys, on the rows of flow's cache, in order."""
+def save_masks(batches: list[Json], path: str) -> None:
+    """Writes the collator's batches as one HDF5 shard in ColossalAI's layout."""
+    import h5py
+
+    def joined(key: str, padding: int) -> Any:
+        rows = [row for batch in batches for row in batch[key]]
+        return torch.nn.utils.rnn.pad_sequence(rows, True, padding).int().numpy()
+
+    with h5py.File(path, "w") as file:
+        file["input_ids"] = joined("input_ids", 0)
+        file["input_mask"] = joined("attention_mask", 0)
+        file["segment_ids"] = 0 * joined("input_ids", 0)
+        file["masked_lm_positions"] = joined("labels", -1).clip(-1)
+
+
+def train(
+    base: str, step: Json, rows: str, size: int, folder: str, masks: str = ""
+) -> Json:
+    """Trains as flow would with these step keys, on the rows of flow's cache, in order.
+
+    With masks, the model is an encoder, and the batches that it saw are saved there.
+    """
     optimizer, data = step["optimizer"], datasets.load_from_disk(rows)
+    kind: Any = transformers.AutoModelForCausalLM
+    collator: Any = collate
+    if masks:
+        kind = transformers.AutoModelForMaskedLM
+        words = transformers.AutoTokenizer.from_pretrained(base)
+        collator = transformers.DataCollatorForLanguageModeling(words)
+    batches, tokens = [], []
+
+    def noting(rows: list[Json]) -> Json:
+        tokens.append(sum(len(row["input_ids"]) for row in rows))
+        batches.append(collator(rows))
+        return batches[-1]
+
     arguments = transformers.TrainingArguments(
         output_dir=folder,
         use_cpu=step["device"] == "cpu",
@@ -106,17 +139,19 @@ def train(base: str, step: Json, rows: str, size: int, folder: str) -> Json:
     )
     clock = Clock()
     trainer = transformers.Trainer(
-        load(base, step), arguments, collate, data, callbacks=[clock]
+        load(kind, base, step), arguments, noting, data, callbacks=[clock]
     )
     torch.set_num_threads(step["threads"])  # after accelerate has had its say
     trainer.train()
-    tokens = size * len(data[0]["input_ids"])
+    if masks:
+        save_masks(batches[: step["steps"]], masks)
+    seconds = [end - start for start, end in pairwise(clock.marks)]
+    del tokens[len(seconds) :]  # The loader reads ahead.
     on_gpu = step["device"] != "cpu"
     return {
         "losses": [log["loss"] for log in trainer.state.log_history if "loss" in log],
-        "tokens_per_s": [
-            tokens / (end - start) for start, end in pairwise(clock.marks)
-        ],
+        "tokens": tokens,
+        "tokens_per_s": [n / s for n, s in zip(tokens, seconds, strict=True)],
         "device_bytes": torch.cuda.max_memory_allocated() if on_gpu else 0,
     }
 

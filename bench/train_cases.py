@@ -29,6 +29,12 @@ OPTIONS: dict[str, Json] = {
 }
 
 
+def precisions(device: str) -> list[str]:
+    """Leaves out bf16 on a CPU without it, where PyTorch takes many minutes a step."""
+    fast = device != "cpu" or "_bf16" in Path("/proc/cpuinfo").read_text()
+    return ["fp32", "bf16"] if fast else ["fp32"]
+
+
 def make_job(
     h: Harness, args: argparse.Namespace, model: str, keys: Json, folder: Path
 ) -> Job:
@@ -53,6 +59,8 @@ def race(job: Job, repeats: int, peer_repeats: int) -> tuple[Side, Side]:
         job.run_flow(ours)
         if turn < peer_repeats:
             job.run_peer(theirs)
+            if ours.tokens != theirs.tokens:
+                raise Failure(f"the steps' tokens differ: {ours.tokens}, {theirs.tokens}")
     return ours, theirs
 
 
@@ -83,6 +91,14 @@ def add_row(
         gap = loss_difference(step, *race(replace(job, step=step, rows=1), 1, 1))
     elif peer_repeats:
         gap = loss_difference(job.step, ours, theirs)
+    tabulate(table, name, (ours, theirs), estimate, gap)
+
+
+def tabulate(
+    table: Table, name: str, race: tuple[Side, Side], estimate: int, gap: float | None
+) -> None:
+    """Adds the row for a finished race."""
+    ours, theirs = race
     speeds = ours.tokens_per_s, theirs.tokens_per_s
     error = estimate / max(ours.peak_bytes) - 1
     cells = [name, spread(speeds[0]), spread(speeds[1]), ratio(*speeds)]
@@ -108,7 +124,7 @@ def train(h: Harness, args: argparse.Namespace) -> Table:
     """Full training of each model in each precision, with the model's own dropout."""
     table = new_table(h, args, "Training", "model")
     for model in args.models or MODELS:
-        for precision in args.precisions or ["fp32", "bf16"]:
+        for precision in args.precisions or precisions(args.device):
             name = f"{model}, {precision}"
             with table.row(name), h.scratch() as folder:
                 job = make_job(h, args, model, {"precision": precision}, folder)

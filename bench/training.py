@@ -2,24 +2,26 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from data_cases import tokenizer_folder
-from harness import Failure, Harness, Json
+from harness import Harness, Json
 
 HUB = {"distilgpt2": "distilbert/distilgpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M"}
 MODELS = ["opt", *HUB]
+ENCODERS = {"bert": "google-bert/bert-base-uncased"}
 LORA_RANK = 8
 
 
 def model_folder(h: Harness, name: str) -> str:
     """Returns a local folder with a model's weights and tokenizer."""
-    if name in HUB:
+    if repository := (HUB | ENCODERS).get(name):
         from huggingface_hub import hf_hub_download
 
         files = ["config.json", "model.safetensors"]
         files += ["tokenizer.json", "tokenizer_config.json"]
-        paths = [hf_hub_download(HUB[name], file) for file in files]
+        paths = [hf_hub_download(repository, file) for file in files]
         return str(Path(paths[0]).parent)
     if not (h.work / "model-opt").exists():
         tokenizer = tokenizer_folder(h, "gpt2")
@@ -66,6 +68,7 @@ class Side:
     tokens_per_s: list[float] = field(default_factory=list)
     peak_bytes: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
+    tokens: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -94,7 +97,7 @@ class Job:
     def prepare(self) -> int:
         """Builds the rows, outside any measurement, and returns flow's memory estimate."""
         stages = self.stages()
-        data = {name: s for name, s in stages.items() if name not in ("batch", "step")}
+        data = dict(takewhile(lambda stage: stage[0] != "batch", stages.items()))
         with self.h.scratch() as folder:
             self.h.flow("run", data, folder)
         with self.h.scratch() as folder:
@@ -104,15 +107,13 @@ class Job:
         """Adds a run of flow to side."""
         with self.h.scratch() as folder:
             run = self.h.flow("run", self.stages(), folder)
-            full = [self.rows * self.length] * self.step["steps"]
-            if read_metrics(folder, "tokens") != full:
-                raise Failure("flow did not train on full rows")
+            side.tokens = read_metrics(folder, "tokens")
             side.losses = read_metrics(folder, "loss")
             side.tokens_per_s += read_metrics(folder, "tokens_per_s")[self.warmup :]
             device = read_metrics(folder, "device_memory_bytes")
             side.peak_bytes.append(int(max(device, default=run.peak_bytes)))
 
-    def run_peer(self, side: Side) -> None:
+    def run_peer(self, side: Side, **settings: object) -> None:
         """Adds a run of Trainer to side."""
         with self.h.scratch() as folder:
             run = self.h.peer(
@@ -123,7 +124,8 @@ class Job:
                 rows=self.folder / "rows",
                 size=self.rows,
                 folder=folder,
+                **settings,
             )
-        side.losses = run.result["losses"]
+        side.losses, side.tokens = run.result["losses"], run.result["tokens"]
         side.tokens_per_s += run.result["tokens_per_s"][self.warmup :]
         side.peak_bytes.append(run.result["device_bytes"] or run.peak_bytes)

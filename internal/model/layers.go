@@ -33,7 +33,8 @@ type Linear struct {
 	Weight, Bias *Weight
 	Forward      Forward
 
-	stage *Stage
+	stage   *Stage
+	adapted bool
 }
 
 // Embedding is a place for a table of vectors. Wrapping it means replacing Forward, whose x holds ids.
@@ -222,6 +223,7 @@ func (b *builder) activation(key, fallback string) torch.Activation {
 	if !ok {
 		b.fail(key, "the activation %q is not supported; these are: %s", name, suggest.List(slices.Sorted(maps.Keys(activations))))
 	}
+	b.m.rectified = f == torch.ReLU
 	return f
 }
 

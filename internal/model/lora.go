@@ -165,6 +165,7 @@ func (m *Model) addUpdate(stage *Stage, name string, base *Weight, in, out int) 
 func (m *Model) adaptLinear(l *Linear) {
 	a, base := m.adapter, l.Forward
 	down, up := m.addUpdate(l.stage, l.Name, l.Weight, l.In, l.Out)
+	l.adapted = true
 	l.Forward = func(s *torch.Scope, p *Pass, x *torch.Tensor) *torch.Tensor {
 		return s.Compute(func(s *torch.Scope) *torch.Tensor {
 			low := s.Linear(p.dropout(s, x, a.Dropout), down.Value, nil)

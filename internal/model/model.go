@@ -89,6 +89,8 @@ type Model struct {
 	rope               *rope
 	adapter            *adapter
 	notice             func(string)
+	// rectified says that the activation is ReLU.
+	rectified bool
 	// number, if set, writes the positions of one sequence's tokens in place of 0, 1, 2 and so on.
 	number func(ids, positions []int64)
 	// optional are the parts that start fresh if a checkpoint has none of their weights.

@@ -9,7 +9,7 @@ import (
 
 const (
 	// runtimeBytes is the process with libtorch loaded, or a CUDA context, before any tensor.
-	runtimeBytes = 300 << 20
+	runtimeBytes = 250 << 20
 	// More tokens in a pass than these only take memory: the products are as fast as they get.
 	fullPassCPU, fullPassCUDA = 2048, 32768
 )
@@ -53,20 +53,39 @@ func (f Facts) stateBytes() (n int64) {
 	return n
 }
 
+// peak is the greater of two moments: the loss, when the saved activations are most, and the end of the
+// backward pass, when the gradients are.
 func (f Facts) peak(length, rows int, accumulates bool) int64 {
-	m, tokens := f.model, int64(length)*int64(rows)
-	var held int64
+	m, compute, tokens := f.model, f.compute(), int64(length)*int64(rows)
+	held, gradients := runtimeBytes+f.stateBytes(), 4*f.Trainable
+	var casts int64 // of weights to the compute type, which libtorch's products keep and ours do not make
 	for _, w := range m.Weights {
 		held += w.Len() * int64(w.Storage.Size())
+		if f.info.CUDA && w.Storage == torch.Float32 && compute != torch.Float32 {
+			casts += w.Len() * int64(compute.Size())
+		}
 	}
-	c := int64(f.compute().Size())
-	hidden, inner := int64(m.Hidden), int64(m.Inner)
-	block := tokens * (8*hidden + c*(2*hidden+2*int64(m.HeadDim*(m.Heads+m.KVHeads))+2*inner))
-	kept := int64(len(m.Stages)-1) * block
-	if f.opts.Recompute || f.opts.Frozen {
-		kept = block
+	blocks, stream, block := int64(len(m.Stages)-1), tokens*4*int64(m.Hidden), tokens*m.SavedBytes(compute)
+	working := 4*stream + tokens*int64(2*m.Inner*compute.Size())
+	saved := blocks*block + casts
+	switch {
+	case f.opts.Frozen:
+		saved = 0
+	case f.opts.Recompute:
+		saved, working = blocks*stream, working+block+casts/blocks
 	}
-	return runtimeBytes + held + f.stateBytes() + 4*f.Trainable + kept + block
+	targets := float64(tokens)
+	if m.Encoder {
+		targets *= maskedShare
+	}
+	loss := 4*stream + int64(torch.LossRows(int(targets), m.Vocab, compute, f.info.CUDA)*m.Vocab*compute.Size())
+	if accumulates || f.opts.Frozen {
+		return held + gradients + saved + max(loss, working)
+	}
+	if !m.Output.Weight.Frozen {
+		loss += 4 * m.Output.Weight.Len()
+	}
+	return held + max(saved+max(loss, working), gradients+working+saved/blocks)
 }
 
 // remedies lists the settings not yet in use that would save memory, with a pass of so many rows.

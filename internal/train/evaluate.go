@@ -30,12 +30,6 @@ func (t *Trainer) Evaluate(rows []Row) (Scores, error) {
 	}, err
 }
 
-// Loss returns the summed loss of the rows' targets, and their number, without dropout.
-func (t *Trainer) Loss(rows []Row) (sum float64, targets int, err error) {
-	scores, err := t.Evaluate(rows)
-	return scores.Sum, scores.Targets, err
-}
-
 // Fill returns an encoder's k likeliest tokens at each of the positions of one sequence, the likeliest
 // first. It computes in fp32 whatever the precision, as transformers' fill-mask pipeline will.
 func (t *Trainer) Fill(ids []int32, positions []int, k int) ([][]Prediction, error) {
