@@ -32,6 +32,7 @@ type peekItem struct {
 	Prompt  int            `json:"prompt_bytes,omitempty"`
 	IDs     []int32        `json:"input_ids,omitempty"`
 	Lengths []int32        `json:"seq_lengths,omitempty"`
+	Labels  []int32        `json:"labels,omitempty"`
 	Targets []bool         `json:"targets,omitempty"`
 	Columns map[string]any `json:"columns,omitempty"`
 
@@ -120,7 +121,7 @@ func (p *peeker) showBatches(ctx context.Context, batches stages.Batches, number
 
 func (p *peeker) showRows(rows []stages.Row, batch int) error {
 	for _, row := range rows[:min(len(rows), p.most-p.shown)] {
-		item := peekItem{noun: "row", Batch: batch, IDs: row.IDs, Lengths: row.Lengths, Targets: targets(row.Mask, row.Lengths), Columns: map[string]any{}}
+		item := peekItem{noun: "row", Batch: batch, IDs: row.IDs, Lengths: row.Lengths, Labels: row.Labels, Targets: targets(row.Mask, row.Labels, row.Lengths), Columns: map[string]any{}}
 		for i, c := range p.info.Columns {
 			var values []any
 			for _, columns := range row.Columns {
@@ -138,7 +139,7 @@ func (p *peeker) showRows(rows []stages.Row, batch int) error {
 func (p *peeker) document(d stages.Doc) peekItem {
 	item := peekItem{noun: "document", File: d.File, Line: d.Line, Prompt: d.Prompt, Columns: map[string]any{}}
 	if p.info.Content == stages.Tokens {
-		item.IDs, item.Targets = d.IDs, targets(d.Mask, []int32{int32(len(d.IDs))})
+		item.IDs, item.Labels, item.Targets = d.IDs, d.Labels, targets(d.Mask, d.Labels, []int32{int32(len(d.IDs))})
 	} else {
 		item.Text = &d.Text
 	}
@@ -148,8 +149,14 @@ func (p *peeker) document(d stages.Doc) peekItem {
 	return item
 }
 
-// targets says which tokens the model learns to predict. Nothing predicts a document's first.
-func targets(mask []bool, lengths []int32) (all []bool) {
+// targets says which tokens the model learns to predict. A decoder never predicts a document's first.
+func targets(mask []bool, labels, lengths []int32) (all []bool) {
+	if labels != nil {
+		for _, label := range labels {
+			all = append(all, label != stages.NoLabel)
+		}
+		return all
+	}
 	for _, n := range lengths {
 		for i := range n {
 			all = append(all, i > 0 && (mask == nil || mask[len(all)]))

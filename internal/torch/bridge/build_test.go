@@ -1,0 +1,37 @@
+package bridge
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+func TestABuildThatCannotWorkSaysWhy(t *testing.T) {
+	b := Build{Sources: fstest.MapFS{"a.cpp": {Data: []byte("#error on purpose\n")}}, Cache: t.TempDir()}
+	for _, c := range []struct{ variable, value, want string }{
+		{"LC_ALL", "C", "on purpose"},
+		{"CXX", "no-such-compiler", "correct it or unset it"},
+		{"PATH", "", "training needs a C++ compiler"},
+	} {
+		t.Run(c.variable, func(t *testing.T) {
+			if c.variable == "PATH" {
+				t.Setenv("CXX", "")
+			}
+			t.Setenv(c.variable, c.value)
+			if _, err := b.Library(t.Context()); err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
+	}
+}
+
+func TestACutFileIsNotTakenForWhole(t *testing.T) {
+	path := t.TempDir() + "/a.so"
+	if err := Store(path, []byte("content")); err != nil || !intact(path) {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(path, 25); err != nil || intact(path) {
+		t.Fatal(err)
+	}
+}
