@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import zstandard
 from harness import Failure, Harness, Json, say
 from report import NONE, Table, megabytes, ratio, spread
 
@@ -47,6 +46,8 @@ def tokenizer_folder(h: Harness, name: str) -> Path:
 
 def texts(files: list[Path]) -> Iterator[str]:
     """Yields the text of each document."""
+    import zstandard
+
     for path in files:
         with path.open("rb") as file:
             stream = zstandard.ZstdDecompressor().stream_reader(file)
@@ -135,6 +136,8 @@ def data(h: Harness, args: argparse.Namespace) -> Table:
 
 def extremes(h: Harness, folder: Path) -> dict[str, list[Path]]:
     """Writes one huge document of real text, and one huge word."""
+    import zstandard
+
     document = "\n\n".join(texts(h.corpus[:1])).encode()[:20_000_000]
     word = random.Random(0).choices(string.ascii_lowercase, k=1_000_000)
     inputs = {}

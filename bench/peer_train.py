@@ -2,9 +2,10 @@
 
 import time
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
-import datasets
+import pyarrow
 import torch
 import transformers
 from harness import Json, serve
@@ -101,7 +102,9 @@ def train(
 
     With masks, the model is an encoder, and the batches that it saw are saved there.
     """
-    optimizer, data = step["optimizer"], datasets.load_from_disk(rows)
+    optimizer, shards = step["optimizer"], sorted(Path(rows).glob("*.arrow"))
+    tables = [pyarrow.ipc.open_stream(shard).read_all() for shard in shards]
+    data = pyarrow.concat_tables(tables).select(["input_ids"]).to_pylist()
     kind: Any = transformers.AutoModelForCausalLM
     collator: Any = collate
     if masks:

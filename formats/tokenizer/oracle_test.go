@@ -26,6 +26,7 @@ type oracle struct {
 type question struct {
 	Want, Folder string
 	Add, Texts   []string
+	Length       int  // of a pair
 	NoOffsets    bool // saves a quarter of the reference's time on the corpus
 }
 

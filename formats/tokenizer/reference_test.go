@@ -71,6 +71,24 @@ func TestSavedForReference(t *testing.T) {
 	}
 }
 
+func TestPairsAreTruncatedAsInTheReference(t *testing.T) {
+	o, texts := startOracle(t), slices.DeleteFunc(randomTexts(6, 1000), func(text string) bool { return text == "" })[:800]
+	for _, name := range []string{"bert-uncased", "roberta", "xlm-roberta"} {
+		tok, folder := loadReal(t, name)
+		enc := tok.NewEncoder()
+		for _, length := range []int{15, 32} {
+			pairer, err := tok.Pairer(length)
+			must(t, err)
+			for i, want := range o.askAfresh(t, question{Want: "pairs", Folder: folder, Texts: texts, Length: length}) {
+				ids, types := pairer.Join(enc.AppendBare(nil, texts[2*i]), enc.AppendBare(nil, texts[2*i+1]))
+				if got := spell(append(ids, types...)); got != want {
+					t.Fatalf("%s, %+q\n got %s\nwant %s", name, texts[2*i:2*i+2], got, want)
+				}
+			}
+		}
+	}
+}
+
 // TestCorpus compares every document of the .jsonl.zst files that FLOW_TEST_CORPUS matches, or else
 // the checkout's own files. The reference's answers are kept, so a stopped run goes on.
 func TestCorpus(t *testing.T) {

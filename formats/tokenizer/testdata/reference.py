@@ -41,6 +41,17 @@ def answer(request: dict[str, Any]) -> list[str]:
     if request["Want"] == "version":
         return [transformers.__version__, tokenizers.__version__]
     tokenizer = load(request["Folder"], tuple(request["Add"] or ()))
+    if request["Want"] == "pairs":
+        texts = request["Texts"]
+        pairs = tokenizer(
+            texts[::2],
+            texts[1::2],
+            truncation=True,
+            max_length=request["Length"],
+            return_token_type_ids=True,
+        )
+        both = zip(pairs["input_ids"], pairs["token_type_ids"], strict=True)
+        return [" ".join(map(str, ids + types)) for ids, types in both]
     if request["NoOffsets"]:
         tokenizer("")  # switches the backend's truncation and padding off
         encodings = tokenizer.backend_tokenizer.encode_batch_fast(request["Texts"])
