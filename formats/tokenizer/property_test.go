@@ -17,7 +17,7 @@ func TestAnUnknownComponentIsRefusedByName(t *testing.T) {
 		if role == "model" {
 			change = map[string]any{"model/type": "Novel"}
 		}
-		_, err := Load(fixture{Base: "chatml", Set: map[string]map[string]any{"tokenizer.json": change}}.folder(t))
+		_, err := Load(fixture{Base: "chatml", Set: map[string]map[string]any{"tokenizer.json": change, "tokenizer_config.json": nil}}.folder(t))
 		if err == nil || !strings.Contains(err.Error(), `"Novel" is not supported`) {
 			t.Errorf("%s: got %v", role, err)
 		}

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/flow/flow/formats/tokenizer/internal/pages"
 	"github.com/flow/flow/formats/tokenizer/internal/spec"
 )
 
@@ -16,40 +17,62 @@ const (
 	shortWord = 64
 )
 
-// pairTable finds the rank of the merge of two ids. A slot holds both ids and the rank.
+// pairTable finds the merge of two ids. It is larger than a processor's near caches, so all that a
+// merge needs lies in one slot.
 type pairTable struct {
-	slots   []uint64
-	shift   uint
-	results []int32 // by rank
+	slots []pairSlot
+	// Most pairs do not merge, which filter usually tells from a near cache: it has 16 bits for each 4
+	// slots, and each merge sets two of them.
+	filter []uint16
+	shift  uint
+	none   pairSlot
 }
+
+type pairSlot struct {
+	low, high uint32 // both ids and the rank; in halves, so that a slot takes 12 bytes
+	result    int32
+}
+
+func (s *pairSlot) word() uint64 { return uint64(s.high)<<32 | uint64(s.low) }
+func (s *pairSlot) rank() uint32 { return s.low & noRank }
 
 const emptySlot = ^uint64(0)
 
 func newPairTable(merges []spec.Merge) *pairTable {
 	size := bits.Len(uint(len(merges)*3/2 + 16))
-	t := &pairTable{slots: make([]uint64, 1<<size), shift: uint(64 - size), results: make([]int32, len(merges))}
+	t := &pairTable{slots: pages.Make[pairSlot](1 << size), filter: make([]uint16, 1<<size/4), shift: uint(64 - size)}
+	t.none = pairSlot{^uint32(0), ^uint32(0), -1}
 	for i := range t.slots {
-		t.slots[i] = emptySlot
+		t.slots[i] = t.none
 	}
 	for rank, m := range merges {
-		pair := pairOf(m.Left, m.Right)
-		*t.slot(pair), t.results[rank] = pair<<rankBits|uint64(rank), m.Result
+		word := pairOf(m.Left, m.Right)<<rankBits | uint64(rank)
+		home, marks := t.home(pairOf(m.Left, m.Right))
+		t.filter[home/4] |= marks
+		*t.find(m.Left, m.Right) = pairSlot{uint32(word), uint32(word >> 32), m.Result}
 	}
 	return t
 }
 
 func pairOf(left, right int32) uint64 { return uint64(left)<<idBits | uint64(right) }
 
-func (t *pairTable) slot(pair uint64) *uint64 {
-	for i := int(pair * 0x9e3779b97f4a7c15 >> (t.shift & 63)); ; i++ {
-		if s := &t.slots[i&(len(t.slots)-1)]; *s>>rankBits == pair || *s == emptySlot {
+func (t *pairTable) home(pair uint64) (slot uint64, marks uint16) {
+	hash := pair * 0x9e3779b97f4a7c15
+	return hash >> (t.shift & 63), 1<<(hash>>32&15) | 1<<(hash>>36&15)
+}
+
+// find returns an empty slot, whose rank is noRank, if the two do not merge.
+func (t *pairTable) find(left, right int32) *pairSlot {
+	pair := pairOf(left, right)
+	home, marks := t.home(pair)
+	if t.filter[home/4]&marks != marks {
+		return &t.none
+	}
+	for i := int(home); ; i++ {
+		if s := &t.slots[i&(len(t.slots)-1)]; s.word()>>rankBits == pair || s.word() == emptySlot {
 			return s
 		}
 	}
-}
-
-func (t *pairTable) rank(left, right int32) uint32 {
-	return uint32(*t.slot(pairOf(left, right)) & noRank)
 }
 
 // merger applies merges, the lowest rank first and then the leftmost.
@@ -71,30 +94,36 @@ func (m *merger) merge(ids []int32) int {
 	// A candidate is a rank above its place, so that the least is the one to merge.
 	const none = noRank << 8
 	var candidates [shortWord]uint32
-	last := len(ids) - 1
+	var results [shortWord]int32
+	t, last := m.pairs, len(ids)-1
+	offer := func(at, next int) {
+		s := t.find(ids[at], ids[next])
+		candidates[at], results[at] = s.rank()<<8|uint32(at), s.result
+	}
 	for i := range last {
-		candidates[i] = m.pairs.rank(ids[i], ids[i+1])<<8 | uint32(i)
+		offer(i, i+1)
 	}
 	alive := ^uint64(0) >> (63 - last)
 	for {
 		least := uint32(none)
 		for _, c := range candidates[:last] {
-			least = min(least, c)
+			// min, by arithmetic: the compiler would make a branch of it, which cannot be predicted.
+			below := int32(c - least)
+			least += uint32(below & (below >> 31))
 		}
 		if least >= none {
 			break
 		}
-		at, id := int(least&63), m.pairs.results[least>>8]
+		at := int(least & 63)
 		after := alive &^ (2<<at - 1)
 		gone := bits.TrailingZeros64(after) & 63
-		ids[at], candidates[at], candidates[gone] = id, none, none
+		ids[at], candidates[at], candidates[gone] = results[at], none, none
 		alive &^= 1 << gone
 		if after &= after - 1; after != 0 {
-			candidates[at] = m.pairs.rank(id, ids[bits.TrailingZeros64(after)])<<8 | uint32(at)
+			offer(at, bits.TrailingZeros64(after))
 		}
 		if at > 0 {
-			before := (bits.Len64(alive&(1<<at-1)) - 1) & 63
-			candidates[before] = m.pairs.rank(ids[before], id)<<8 | uint32(before)
+			offer(bits.Len64(alive&(1<<at-1))-1, at)
 		}
 	}
 	n := 0
@@ -113,7 +142,7 @@ func (m *merger) mergeLong(ids []int32) int {
 	m.next, m.prev, m.ranks = next, prev, ranks
 	offer := func(at int32) {
 		if ranks[at] = noRank; next[at] < n {
-			ranks[at] = m.pairs.rank(ids[at], ids[next[at]])
+			ranks[at] = m.pairs.find(ids[at], ids[next[at]]).rank()
 		}
 		if ranks[at] != noRank {
 			m.push(uint64(ranks[at])<<32 | uint64(at))
@@ -130,7 +159,7 @@ func (m *merger) mergeLong(ids []int32) int {
 			continue // one of the two has merged since
 		}
 		gone := next[at]
-		ids[at], ranks[gone], next[at] = m.pairs.results[rank], noRank, next[gone]
+		ids[at], ranks[gone], next[at] = m.pairs.find(ids[at], ids[gone]).result, noRank, next[gone]
 		if next[at] < n {
 			prev[next[at]] = at
 		}

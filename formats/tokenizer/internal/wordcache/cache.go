@@ -7,6 +7,8 @@ import (
 	"math/bits"
 	"slices"
 	"unsafe"
+
+	"github.com/flow/flow/formats/tokenizer/internal/pages"
 )
 
 const (
@@ -42,9 +44,8 @@ type Cache struct {
 	spill      []int32
 	long       longWords
 
-	keys    [Batch]key
-	slots   [Batch]*entry
-	touched uint64 // keeps the loads that fetch buckets early from being optimized away
+	keys  [Batch]key
+	slots [Batch]*entry
 }
 
 // New returns a cache that starts small and grows to 1.5 times tableBytes, a power of two. No id
@@ -91,7 +92,8 @@ func (c *Cache) Append(ids []int32, word string) []int32 {
 // AppendAll appends the ids of the words that fill text from its start, given where each ends.
 // The ends must rise strictly and lie within text.
 func (c *Cache) AppendAll(ids []int32, text string, ends []int) []int32 {
-	c.fetch(text, ends)
+	c.locate(text, ends)
+	prefetch(&c.slots, len(ends))
 	for i := 0; ; i++ {
 		ids = slices.Grow(ids, (len(ends)-i)*inlineIDs)
 		if ids, i = c.appendHits(ids, i, len(ends)); i == len(ends) {
@@ -105,13 +107,11 @@ func (c *Cache) AppendAll(ids []int32, text string, ends []int) []int32 {
 	}
 }
 
-// fetch makes the words' keys and touches their buckets. No branch here waits for a bucket, so the
-// processor fetches many from memory at once.
-func (c *Cache) fetch(text string, ends []int) {
+// locate makes the words' keys, and finds their buckets without reading them.
+func (c *Cache) locate(text string, ends []int) {
 	base, buckets := unsafe.Pointer(unsafe.StringData(text)), unsafe.Pointer(unsafe.SliceData(c.buckets))
 	mask, safe := len(c.buckets)-1, len(text)-16
-	start, touched := 0, uint64(0)
-	i := 0
+	start, i := 0, 0
 	for ; i < len(ends) && start <= safe; i++ {
 		end := ends[i]
 		m := &masks[min(uint(end-start), shortWord+1)]
@@ -119,10 +119,8 @@ func (c *Cache) fetch(text string, ends []int) {
 		k := key{binary.LittleEndian.Uint64(b[:]) & m.lo, binary.LittleEndian.Uint64(b[8:])&m.hi | m.length}
 		e := (*entry)(unsafe.Add(buckets, uintptr(k.hash()&mask)*unsafe.Sizeof(bucket{})))
 		c.keys[uint8(i)], c.slots[uint8(i)] = k, e
-		touched += e.lo
 		start = end
 	}
-	c.touched = touched
 	for ; i < len(ends); i++ {
 		k := keyOf(text[start:ends[i]])
 		c.keys[i], c.slots[i] = k, &c.buckets[k.hash()&mask][0]
@@ -208,8 +206,7 @@ func (c *Cache) place(e entry) {
 // grow leaves the old table as it is: the rest of a batch still points into it.
 func (c *Cache) grow() {
 	old := c.buckets
-	c.buckets = make([]bucket, min(len(old)*4, c.maxBuckets))
-	preferHugePages(c.buckets)
+	c.buckets = pages.Make[bucket](min(len(old)*4, c.maxBuckets))
 	for i := range old {
 		for _, e := range &old[i] {
 			if e.hi != 0 {

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/flow/flow/formats/tokenizer/internal/pages"
 )
 
 const longestWord = 256 // longer ones hardly ever come again
@@ -58,7 +60,7 @@ func (l *longWords) makeRoom() {
 		return
 	}
 	old := l.slots
-	l.slots = make([]longSlot, max(256, len(old)*2))
+	l.slots = pages.Make[longSlot](max(256, len(old)*2))
 	for _, s := range old {
 		if s.next == 0 {
 			continue

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package wordcache
-
-func preferHugePages([]bucket) {}
