@@ -117,7 +117,8 @@ func TestRecipes(t *testing.T) {
 		p.write("data/probes.txt", line+"\n")
 		small := []string{"model=bert", "batch.size=8", "step.epochs=0.5", "step.optimizer.lr=1e-3", "step.precision=fp32", "split.parts={train: 0.8, valid: 0.2}"}
 		p.has(p.run("bert-pairs", small...), "next-sentence accuracy")
-		p.run("bert-text", append(small, "fetch={paths: data/b.jsonl}", "parse={in: decompress}", "pair={in: split.train, length: 128}", "valid_pair={use: pair, in: split.valid, length: 128}")...)
+		p.write("data/text.txt", "b.jsonl\n")
+		p.run("bert-text", append(small, "shards=data/text.txt", "field=null", "columns=null", "second=null", "label=null")...)
 
 		type prediction struct {
 			ID          int

@@ -1,8 +1,7 @@
 # Teaches BERT a new field, with new tokens, by masked tokens and next-sentence prediction.
 # shards is a file that lists the data's files, one on each line. Each is a pickled list of
 # (first sentence, second sentence, label), where 0 says that the second follows the first.
-# For plain text instead: --set 'parse={in: decompress}' --set 'pair={in: split.train, length: 128}',
-# and the same for valid_pair.
+# For plain text instead: --set field=null --set columns=null --set second=null --set label=null
 name: bert-domain
 vars:
   model: google-bert/bert-base-uncased
@@ -10,20 +9,24 @@ vars:
   tokens: data/tokens.pkl
   probes: data/probes.txt
   length: 128
+  field: "0"
+  columns: {"1": string, "2": int}
+  second: "1"
+  label: "2"
 stages:
   fetch:          {list: "${shards}"}
   decompress:     {in: fetch}
-  parse:          {in: decompress, field: "0", columns: {"1": string, "2": int}}
+  parse:          {in: decompress, field: "${field}", columns: "${columns}"}
   split:          {in: parse, parts: {train: 0.98, valid: 0.02}}
 
-  pair:           {in: split.train, second: "1", label: "2", length: "${length}"}
+  pair:           {in: split.train, second: "${second}", label: "${label}", length: "${length}"}
   tokenize:       {in: pair, tokenizer: "${model}", add_tokens: "${tokens}"}
   pack:           {in: tokenize, length: "${length}", mode: single}
   cache:          {in: pack}
   batch:          {in: cache, size: 64}
   mask:           {in: batch}
 
-  valid_pair:     {use: pair, in: split.valid, second: "1", label: "2", length: "${length}"}
+  valid_pair:     {use: pair, in: split.valid, second: "${second}", label: "${label}", length: "${length}"}
   valid_tokenize: {use: tokenize, in: valid_pair, tokenizer: "${model}", add_tokens: "${tokens}"}
   valid_pack:     {use: pack, in: valid_tokenize, length: "${length}", mode: single}
   valid_cache:    {use: cache, in: valid_pack}

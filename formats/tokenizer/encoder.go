@@ -25,14 +25,7 @@ func (t *Tokenizer) newEncoder(cacheBytes int) *Encoder {
 	cache := wordcache.New(cacheBytes, chain(p.after, p.model.NewEncode()))
 	words := cache.Append
 	if p.ends != nil {
-		buffer := make([]int, wordcache.Batch)
-		words = func(ids []int32, text string) []int32 {
-			for text != "" {
-				ends := p.ends(text, buffer)
-				ids, text = cache.AppendAll(ids, text, ends), text[ends[len(ends)-1]:]
-			}
-			return ids
-		}
+		words = func(ids []int32, text string) []int32 { return cache.AppendAll(ids, text, p.ends) }
 	}
 	return &Encoder{t.special.Prefix, t.special.Suffix, chain(p.before, words)}
 }

@@ -91,7 +91,9 @@ func (s *Scanner) badString(i int) int {
 // that scanning and copying are one pass; a store past a special byte is overwritten by the next.
 func (s *Scanner) decodeString(i int, v *Value) int {
 	in := s.in
-	out, o := s.Room(len(in)-i), 0 // No escape is shorter than what it stands for.
+	out := s.Room(len(in) - i) // No escape is shorter than what it stands for.
+	o, read, high := copyEasy(out, in[i:])
+	i += read
 	var seen uint64
 	for {
 		if i+8 <= len(in) {
@@ -117,7 +119,7 @@ func (s *Scanner) decodeString(i int, v *Value) int {
 			continue
 		}
 		if s.at(i) == '"' {
-			v.Kind, v.Valid, v.Text = String, seen&highs == 0, s.Keep(o)
+			v.Kind, v.Valid, v.Text = String, !high && seen&highs == 0, s.Keep(o)
 			return i + 1
 		}
 		r := codeUnit(in, i)

@@ -34,7 +34,9 @@ type Scanner struct {
 	u *unidata.Tables
 	// lanes has, for each byte, the lowest bit set in the lane of each of its classes. Shifting
 	// and joining eight of them classifies eight bytes at once.
-	lanes   [256]uint64
+	lanes [256]uint64
+	// tables has the same for vector instructions: each class's ASCII bytes, by low and high four bits.
+	tables  [high][16]byte
 	letters unidata.Props // zero if every character beyond ASCII counts as a letter
 	digits  int           // the most in one word; zero for GPT-2's pattern, which has other rules too
 }
@@ -85,6 +87,9 @@ func (s *Scanner) mark(c class, bytes ...byte) {
 	for _, b := range bytes {
 		if c != other {
 			s.lanes[b] |= 1 << (8 * c)
+		}
+		if c < high && b < utf8.RuneSelf {
+			s.tables[c][b&15] |= 1 << (b >> 4)
 		}
 	}
 }

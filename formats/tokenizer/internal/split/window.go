@@ -20,10 +20,18 @@ func (s *Scanner) Ends(text string, buffer []int) []int {
 	n, at := 0, 0
 	for at < len(text) && n+Window <= len(buffer) {
 		starts, whole := s.starts(text[at:])
-		for ; starts != 0; starts &= starts - 1 {
-			buffer[n] = at + bits.TrailingZeros64(starts)
-			n++
+		// Eight at a time, with rubbish past the last, so that the loop's end is easier to predict.
+		count := bits.OnesCount64(starts)
+		for i := 0; i < count; i += 8 {
+			b := (*[8]int)(buffer[n+i:])
+			next := func() int {
+				start := at + bits.TrailingZeros64(starts)
+				starts &= starts - 1
+				return start
+			}
+			b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7] = next(), next(), next(), next(), next(), next(), next(), next()
 		}
+		n += count
 		switch {
 		case whole:
 			buffer[n] = len(text)
@@ -128,8 +136,8 @@ func (s *Scanner) classifyHigh(m *masks, text string) (inner, known uint64) {
 	return inner, ^uint64(0)
 }
 
-// classify turns eight rows of lanes, each for eight bytes, into a mask for each lane.
-func (s *Scanner) classify(m *masks, w *[Window]byte) {
+// classifyByLanes turns eight rows of lanes, each for eight bytes, into a mask for each lane.
+func (s *Scanner) classifyByLanes(m *masks, w *[Window]byte) {
 	var r [8]uint64
 	for i := range r {
 		b := (*[8]byte)(w[8*i:])

@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// Batch is the most words that AppendAll takes at once.
-	Batch = 256
+	batchWords = 256
 
 	shortWord = 15 // bytes that fit in a key, beside their number
 	inlineIDs = 4
@@ -44,8 +43,7 @@ type Cache struct {
 	spill      []int32
 	long       longWords
 
-	keys  [Batch]key
-	slots [Batch]*entry
+	batches [2]batch
 }
 
 // New returns a cache that starts small and grows to 1.5 times tableBytes, a power of two. No id
@@ -89,51 +87,69 @@ func (c *Cache) Append(ids []int32, word string) []int32 {
 	return c.lookup(ids, word, keyOf(word))
 }
 
-// AppendAll appends the ids of the words that fill text from its start, given where each ends.
-// The ends must rise strictly and lie within text.
-func (c *Cache) AppendAll(ids []int32, text string, ends []int) []int32 {
-	c.locate(text, ends)
-	prefetch(&c.slots, len(ends))
-	for i := 0; ; i++ {
-		ids = slices.Grow(ids, (len(ends)-i)*inlineIDs)
-		if ids, i = c.appendHits(ids, i, len(ends)); i == len(ends) {
-			return ids
+// Ends lists in buffer where the first words of a text end: at least one, and each after the one before.
+type Ends = func(text string, buffer []int) []int
+
+// AppendAll appends the ids of all the words of a text. It finds the next batch before it reads the buckets
+// of this one, which gives them time to come from memory.
+func (c *Cache) AppendAll(ids []int32, text string, ends Ends) []int32 {
+	this, next := &c.batches[0], &c.batches[1]
+	for text = c.fill(this, text, ends); this.text != ""; this, next = next, this {
+		text = c.fill(next, text, ends)
+		for i := 0; ; i++ {
+			ids = slices.Grow(ids, (len(this.ends)-i)*inlineIDs)
+			if ids, i = this.appendHits(ids, i); i == len(this.ends) {
+				break
+			}
+			ids = c.lookup(ids, this.word(i), this.keys[i])
 		}
-		start := 0
-		if i > 0 {
-			start = ends[i-1]
-		}
-		ids = c.lookup(ids, text[start:ends[i]], c.keys[i])
+		this.text = ""
 	}
+	return ids
 }
 
-// locate makes the words' keys, and finds their buckets without reading them.
-func (c *Cache) locate(text string, ends []int) {
-	base, buckets := unsafe.Pointer(unsafe.StringData(text)), unsafe.Pointer(unsafe.SliceData(c.buckets))
-	mask, safe := len(c.buckets)-1, len(text)-16
-	start, i := 0, 0
-	for ; i < len(ends) && start <= safe; i++ {
-		end := ends[i]
-		m := &masks[min(uint(end-start), shortWord+1)]
-		b := (*[16]byte)(unsafe.Add(base, start))
-		k := key{binary.LittleEndian.Uint64(b[:]) & m.lo, binary.LittleEndian.Uint64(b[8:])&m.hi | m.length}
-		e := (*entry)(unsafe.Add(buckets, uintptr(k.hash()&mask)*unsafe.Sizeof(bucket{})))
-		c.keys[uint8(i)], c.slots[uint8(i)] = k, e
-		start = end
+// fill puts the first words of text in b, and returns the rest.
+func (c *Cache) fill(b *batch, text string, ends Ends) (rest string) {
+	if b.text = text; text == "" {
+		return ""
 	}
-	for ; i < len(ends); i++ {
-		k := keyOf(text[start:ends[i]])
-		c.keys[i], c.slots[i] = k, &c.buckets[k.hash()&mask][0]
-		start = ends[i]
+	b.ends = ends(text, b.buffer[:])
+	mask, roomy := len(c.buckets)-1, len(b.ends)
+	for ; roomy > 0 && b.start(roomy-1)+16 > len(text); roomy-- {
+		k := keyOf(b.word(roomy - 1))
+		b.keys[roomy-1], b.slots[roomy-1] = k, &c.buckets[k.hash()&mask][0]
 	}
+	b.buckets = c.buckets
+	locate(b, unsafe.StringData(text), b.ends[:roomy], &c.buckets[0], mask)
+	return text[b.ends[len(b.ends)-1]:]
 }
 
-// appendHits appends the ids of words i to n, and stops at the first that is not inline at the
+// batch is some words with their keys and buckets. locate_amd64.s knows where the first two fields lie.
+type batch struct {
+	keys  [batchWords]key
+	slots [batchWords]*entry
+	// buckets keeps the table that slots point into alive, since the collector does not see assembly's stores.
+	buckets []bucket
+	text    string
+	ends    []int
+	buffer  [batchWords]int
+}
+
+func (b *batch) start(i int) int {
+	if i == 0 {
+		return 0
+	}
+	return b.ends[i-1]
+}
+
+func (b *batch) word(i int) string { return b.text[b.start(i):b.ends[i]] }
+
+// appendHits appends the ids of the words from i on, and stops at the first that is not inline at the
 // front of its bucket. It always writes four ids, for which ids must have room.
-func (c *Cache) appendHits(ids []int32, i, n int) ([]int32, int) {
+func (b *batch) appendHits(ids []int32, i int) ([]int32, int) {
 	base, length := unsafe.Pointer(unsafe.SliceData(ids)), len(ids)
-	for ; i < n; i++ {
-		k, e := c.keys[uint8(i)], c.slots[uint8(i)]
+	for n := len(b.ends); i < n; i++ {
+		k, e := b.keys[uint8(i)], b.slots[uint8(i)]
 		if (e.lo^k.lo)|(e.hi^k.hi) != 0 {
 			break
 		}
