@@ -12,5 +12,11 @@ linters:
     rules:
       - linters: [errcheck]
         source: 'defer .*\.Close\(\)'
+      # A bare io.EOF is the end of the data. A wrapped one is a file cut short, and must not match.
+      - linters: [errorlint]
+        source: '[!=]= io\.(EOF|ErrUnexpectedEOF)'
+      # These tests misspell keys on purpose.
+      - linters: [misspell]
+        path: pipeline/graph_test\.go
 formatters:
   enable: [gofmt]

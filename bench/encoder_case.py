@@ -52,7 +52,9 @@ class Replay(Paragraphs):
 def write_paragraphs(job: Job) -> None:
     """Draws paragraphs of ten words or more from the corpus."""
     documents = islice(texts(job.h.corpus[:1]), 1000)
-    found = [p for text in documents for p in text.split("\n\n") if len(p.split()) >= 10]
+    found = [
+        p for text in documents for p in text.split("\n\n") if len(p.split()) >= 10
+    ]
     chosen = random.Random(0).sample(found, job.rows * (job.step["steps"] + 3))
     lines = [json.dumps({"text": text}) + "\n" for text in chosen]
     (job.folder / "paragraphs.jsonl").write_text("".join(lines))

@@ -24,7 +24,9 @@ def offline_harness(work: Path) -> Harness:
     lines = [json.dumps({"text": path.read_text()}) + "\n" for path in files]
     (work / "code.jsonl").write_text("".join(lines))
     (work / "corpus.json").write_text("{}")
-    shutil.copytree(CHECKOUT / "formats/tokenizer/testdata/opt", work / "tokenizer-gpt2")
+    shutil.copytree(
+        CHECKOUT / "formats/tokenizer/testdata/opt", work / "tokenizer-gpt2"
+    )
     os.environ["FLOW_BENCH_CORPUS"] = str(work)
     return Harness(work, BINARIES / "flow")
 
@@ -49,7 +51,7 @@ def resume(h: Harness, args: argparse.Namespace) -> str:
         job.rows, job.length = 4, 128
         stages = job.stages() | {"checkpoint": {"in": "step", "every": "never"}}
         h.flow("run", stages, whole)
-        command = [h.binary, "run", whole / "graph.yaml", "--dir", cut / "run"]
+        command = [str(h.binary), "run", f"{whole}/graph.yaml", "--dir", f"{cut}/run"]
         metrics = cut / "run/metrics.jsonl"
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
             while run.poll() is None and not (metrics.exists() and metrics.read_text()):

@@ -79,7 +79,10 @@ def add_flags(case: str, parser: argparse.ArgumentParser) -> None:
     if case == "options":
         some("--options", list(train_cases.OPTIONS))
         one("--model", *reversed(MODELS))
-        one("--precision", *dict.fromkeys([train_cases.precisions("cpu")[-1], "fp32", "bf16"]))
+        one(
+            "--precision",
+            *dict.fromkeys([train_cases.precisions("cpu")[-1], "fp32", "bf16"]),
+        )
     if case == "quality":
         some("--pairs", list(quality_case.PAIRS))
         one("--model", *HUB)
@@ -130,7 +133,7 @@ def main() -> int:
         command = shlex.join(["bench/run", *(sys.argv[1:] or [args.case])])
         path = args.json or h.work / f"{args.case}.json"
         results = {"rows": table.figures, "failures": table.failures}
-        record = {"command": command, "settings": vars(args), "machine": facts}
+        record: Json = {"command": command, "settings": vars(args), "machine": facts}
         record |= {"libtorch": h.libtorch, **results}
         path.write_text(json.dumps(record, indent=1, default=str) + "\n")
         print(table.markdown())

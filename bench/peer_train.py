@@ -76,7 +76,9 @@ def collate(rows: list[Json]) -> Json:
     """Stacks full rows. With no mask, attention takes its fastest path."""
     ids = torch.tensor([row["input_ids"] for row in rows])
     labels = ids.clone()
-    labels[:, 0] = -100  # Nothing predicts it, but for some models Trainer would count it.
+    labels[
+        :, 0
+    ] = -100  # Nothing predicts it, but for some models Trainer would count it.
     return {"input_ids": ids, "labels": labels}
 
 

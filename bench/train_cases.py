@@ -60,7 +60,9 @@ def race(job: Job, repeats: int, peer_repeats: int) -> tuple[Side, Side]:
         if turn < peer_repeats:
             job.run_peer(theirs)
             if ours.tokens != theirs.tokens:
-                raise Failure(f"the steps' tokens differ: {ours.tokens}, {theirs.tokens}")
+                raise Failure(
+                    f"the steps' tokens differ: {ours.tokens}, {theirs.tokens}"
+                )
     return ours, theirs
 
 

@@ -37,7 +37,9 @@ def make(tokenizers: str) -> None:
 
     lines = Path("data/a.jsonl").read_text().splitlines()
     texts = [json.loads(line)["text"] for line in lines]
-    pairs = [(a, b, i % 2) for i, (a, b) in enumerate(zip(texts, texts[1:]))]
+    pairs = [
+        (a, b, i % 2) for i, (a, b) in enumerate(zip(texts, texts[1:], strict=False))
+    ]
     for shard in range(2):
         Path(f"data/{shard}.pkl").write_bytes(pickle.dumps(pairs[shard::2]))
     Path("data/shards.txt").write_text("0.pkl\n1.pkl\n")
@@ -67,8 +69,10 @@ def loss(folder: str, rows: str) -> float:
             row["labels"][~row["loss_mask"]] = -100
         lengths = row["seq_lengths"].tolist()
         names = sorted({"input_ids", "token_type_ids", "labels"} & set(row))
-        for piece in zip(*(row[name].split(lengths) for name in names)):
-            inputs = {name: values[None] for name, values in zip(names, piece)}
+        for piece in zip(*(row[name].split(lengths) for name in names), strict=False):
+            inputs = {
+                name: values[None] for name, values in zip(names, piece, strict=False)
+            }
             count = int((inputs["labels"][0, 0 if masked else 1 :] != -100).sum())
             if count:
                 total += count * model.eval()(**inputs).loss.item()

@@ -159,7 +159,7 @@ func damaged(name, kind string, err error) error {
 	if reason := unsupported(err); reason != "" {
 		return settled{fmt.Errorf("%s: %s", name, reason)}
 	}
-	return settled{fmt.Errorf("%s: the %s data is damaged (%v); fetch the file again", name, kind, err)}
+	return settled{fmt.Errorf("%s: the %s data is damaged (%s); fetch the file again", name, kind, err.Error())}
 }
 
 // source counts the outermost file's bytes, and keeps a failure to read it from being called damage.

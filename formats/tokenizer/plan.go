@@ -160,7 +160,7 @@ func checkFirstScheme(s *spec.Spec) error {
 		alone := i == 0 && spec.Only(s.Normalizers, "NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Prepend")
 		onlyCut := len(s.Normalizers) == 0 && !spec.Has(s.PreTokenizers[:i], "ByteLevel", "Metaspace")
 		if marksFirst(c) && !alone && !onlyCut {
-			return errors.New(`Metaspace with prepend_scheme "first" is not supported after components that can remove or add text`)
+			return errors.New(`a Metaspace with prepend_scheme "first" is not supported after components that can remove or add text`)
 		}
 	}
 	return nil

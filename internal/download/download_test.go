@@ -152,7 +152,7 @@ func TestFailures(t *testing.T) {
 		"checksum":      {whole(first, ""), Want{SHA256: sum(second)}, "has sha256 " + sum(first), 1},
 		"another ETag":  {whole(first, `"b"`), Want{ETag: `"a"`}, "changed on the server", 1},
 		"another size":  {whole(first, ""), Want{Size: 5}, "changed on the server", 1},
-		"redirect loop": {http.RedirectHandler("/f?sig=SECRET", 302).ServeHTTP, Want{}, "redirects", 11},
+		"redirect loop": {http.RedirectHandler("/f?sig=SECRET", http.StatusFound).ServeHTTP, Want{}, "redirects", 11},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, path := serve(t, c.answer), filepath.Join(t.TempDir(), "f")
@@ -207,7 +207,7 @@ func TestManyAtOnceDownloadOnce(t *testing.T) {
 func TestCredentialsStayOnTheirHost(t *testing.T) {
 	other := serve(t, whole(first, `"a"`)) // the same address, another port
 	for _, user := range []string{"", "me:pw@"} {
-		own := serve(t, http.RedirectHandler("/moved", 307).ServeHTTP, http.RedirectHandler(other.URL, 302).ServeHTTP)
+		own := serve(t, http.RedirectHandler("/moved", http.StatusTemporaryRedirect).ServeHTTP, http.RedirectHandler(other.URL, http.StatusFound).ServeHTTP)
 		r := Request{URL: strings.Replace(own.URL, "//", "//"+user, 1) + "/?sig=1"}
 		if user == "" {
 			r.Token = "hf_x"

@@ -190,7 +190,9 @@ func (l *lister) entry(ctx context.Context, e Entry) ([]*File, error) {
 	for _, location := range e.Mirrors {
 		var files []*File
 		r, err := parse(location)
-		if r == nil {
+		if err != nil {
+			return nil, err
+		} else if r == nil {
 			files, err = listLocal(ctx, location, sum)
 		} else {
 			files, err = l.listRemote(ctx, r, sum)

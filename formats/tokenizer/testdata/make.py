@@ -191,7 +191,7 @@ def expect(case: dict[str, Any], texts: dict[str, list[str]]) -> dict[str, Any]:
             path.write_text(json.dumps(value, sort_keys=True))
         t = load(str(folder), tuple(case.get("add", ())))
     rows = t(texts["traps"] + texts["random"])["input_ids"]
-    names = "bos eos pad mask sep cls unk".split()
+    names = ["bos", "eos", "pad", "mask", "sep", "cls", "unk"]
     ids = [getattr(t, f"{name}_token_id") for name in names]
     case = case | {
         "size": max(t.get_vocab().values()) + 1,

@@ -231,11 +231,12 @@ func (r *run) binary(operator string, left, right any) any {
 	}
 	switch a := left.(type) {
 	case string:
-		if operator == "+" {
+		switch operator {
+		case "+":
 			b := as[string](right, "a string to add to a string")
 			r.spend(len(a) + len(b))
 			return a + b
-		} else if operator == "*" {
+		case "*":
 			times := max(0, integer(right))
 			r.spendEach(times, len(a))
 			return strings.Repeat(a, times)

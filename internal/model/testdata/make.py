@@ -96,7 +96,7 @@ def make_masked() -> list[list[Row]]:
     rng = random.Random(1)
     batches = make_batches()
     for rows in batches:
-        for row, rate in zip(rows, (0.4, 0.4, 0.0)):
+        for row, rate in zip(rows, (0.4, 0.4, 0.0), strict=False):
             ids = row["IDs"]
             row["Mask"] = None
             row["Labels"] = [

@@ -25,7 +25,9 @@ def documents(rows: list[Row], key: str, isolate: bool = True) -> list[Any]:
 
 def own_labels(row: Row) -> list[int]:
     mask = row.get("Mask") or [True] * len(row["IDs"])
-    return [i if wanted else NO_LABEL for i, wanted in zip(row["IDs"], mask)]
+    return [
+        i if wanted else NO_LABEL for i, wanted in zip(row["IDs"], mask, strict=False)
+    ]
 
 
 def run(model: Any, rows: list[Row], isolate: bool = True) -> tuple[Any, Any]:
@@ -73,7 +75,7 @@ def scores(model: Any, rows: list[Row]) -> dict[str, Any]:
     if "next_sentence_label" in batch:
         values += grade(output.seq_relationship_logits, batch["next_sentence_label"])
     keys = ["Sum", "Targets", "Correct", "NextSum", "Pairs", "NextCorrect"]
-    return dict(zip(keys, values))
+    return dict(zip(keys, values, strict=False))
 
 
 def gradients(model: Any, rows: list[Row], autocast: bool) -> dict[str, Any]:

@@ -56,9 +56,11 @@ func New(tableBytes int, encode func(ids []int32, word string) []int32) *Cache {
 	}
 }
 
+type keyMasks [shortWord + 2]struct{ lo, hi, length, _ uint64 }
+
 // masks[n] keeps the first n of 16 bytes, and marks the length. The last, for all longer words,
 // gives a key that is never stored.
-var masks = func() (m [shortWord + 2]struct{ lo, hi, length, _ uint64 }) {
+var masks = func() (m keyMasks) {
 	for n := range m {
 		m[n].lo, m[n].hi = 1<<(8*n)-1, 1<<(8*max(n-8, 0))-1
 		m[n].length = uint64(n) << 56
@@ -120,7 +122,7 @@ func (c *Cache) fill(b *batch, text string, ends Ends) (rest string) {
 		b.keys[roomy-1], b.slots[roomy-1] = k, &c.buckets[k.hash()&mask][0]
 	}
 	b.buckets = c.buckets
-	locate(b, unsafe.StringData(text), b.ends[:roomy], &c.buckets[0], mask)
+	locate(b, unsafe.StringData(text), b.ends[:roomy], &c.buckets[0], mask, &masks)
 	return text[b.ends[len(b.ends)-1]:]
 }
 

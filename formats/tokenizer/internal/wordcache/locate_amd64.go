@@ -4,4 +4,4 @@ package wordcache
 // prefetches their buckets, which Go has no way to do.
 //
 //go:noescape
-func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int)
+func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int, masks *keyMasks)

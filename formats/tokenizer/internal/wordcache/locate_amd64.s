@@ -1,12 +1,12 @@
 #include "textflag.h"
 
-// func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int)
-TEXT ·locate(SB), NOSPLIT, $0-56
+// func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int, masks *keyMasks)
+TEXT ·locate(SB), NOSPLIT, $0-64
 	MOVQ b+0(FP), DI
 	MOVQ text+8(FP), SI
 	MOVQ ends_base+16(FP), R8
 	MOVQ buckets+40(FP), R9
-	LEAQ ·masks(SB), R10
+	MOVQ masks+56(FP), R10
 	MOVQ $0x9e3779b97f4a7c15, R11
 	MOVQ $0xd6e8feb86659fd93, R12
 	MOVQ $16, R13

@@ -11,7 +11,7 @@ import (
 // branch here waits for a bucket, so the processor loads many at once. The result keeps those loads alive.
 //
 //go:noinline
-func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int) (touched uint64) {
+func locate(b *batch, text *byte, ends []int, buckets *bucket, mask int, masks *keyMasks) (touched uint64) {
 	start, table := 0, unsafe.Slice(buckets, mask+1)
 	for i, end := range ends {
 		m := &masks[min(uint(end-start), shortWord+1)]
