@@ -22,7 +22,6 @@ var families = []struct{ name, targets string }{
 	{"llama3_1", "«One.<|eot_id|>»«Two.<|eot_id|>»"},
 	{"qwen2_5", "«One.<|im_end|>»«Two.<|im_end|>»"},
 	{"qwen3", "«One.<|im_end|>»«<think>\n\n</think>\n\nTwo.<|im_end|>»"},
-	{"gemma2", "«One.<end_of_turn>»«Two.<end_of_turn>»"},
 	{"gemma3", "«One.<end_of_turn>»«Two.<end_of_turn>»"},
 }
 
