@@ -162,6 +162,7 @@ func TestFaults(t *testing.T) {
 		{"name: ../a\n" + tuned(""), "", `g.yaml:1:7: name: "../a" cannot name a folder`},
 		{"stages:\n\tcount:", "", "g.yaml:2:1: not valid YAML: found character that cannot start any token; indent with spaces"},
 		{tuned("model: ${m}"), "", `g.yaml:3:28: not valid YAML: inside {} or [] a var needs quotes: "${m}"`},
+		{"```yaml\n" + tuned("") + "```", "", "g.yaml:1:1: not valid YAML: remove the ``` lines"},
 		{tuned("paths: [*.txt]"), "", "needs quotes"},
 		{tuned("steps:5"), "", "g.yaml:3:21: tune: unknown key \"steps:5\"; put a space after the colon: steps: 5"},
 		{tuned("steps: 1, steps: 2"), "", `g.yaml:3:31: the key "steps" is already on line 3`},

@@ -136,6 +136,8 @@ func syntaxProblem(file string, data []byte, err error, ps *Problems) {
 	}
 	if m := bareVar.FindSubmatchIndex(data); m != nil && strings.Contains(text, "','") {
 		pos, text = at(m[2]), `inside {} or [] a var needs quotes: "`+string(data[m[2]:m[3]])+`"`
+	} else if bytes.HasPrefix(data, []byte("```")) {
+		pos, text = at(0), "remove the ``` lines of Markdown"
 	} else if i := bytes.Index(data, []byte("\n\t")); i >= 0 {
 		pos, text = at(i+1), text+"; indent with spaces, not tabs"
 	} else if i := bytes.Index(data, []byte("\u00a0")); i >= 0 {
