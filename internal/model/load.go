@@ -220,7 +220,9 @@ func (w *Weight) read(s *torch.Scope, stored weights.Stored, dtype torch.DType) 
 	if err := stored.Into(s, old); err != nil {
 		return nil, err
 	}
-	if rows < w.Shape[0] {
+	if rows < w.Shape[0] && w.growsByZeros {
+		s.Op("zero_", s.Narrow(t, 0, rows, w.Shape[0]-rows))
+	} else if rows < w.Shape[0] {
 		s.Copy(s.Narrow(t, 0, rows, w.Shape[0]-rows), s.Op("mean.dim", old, []int{0}, true))
 	}
 	return t, nil

@@ -242,8 +242,10 @@ type Weight struct {
 	scales     *torch.Tensor // of each Int8 row
 	transposed bool          // Shape is [in, out]
 	twin       string        // a second name in files
-	ofAdapter  bool
-	fresh      func(s *torch.Scope, shape []int) *torch.Tensor
+	// growsByZeros starts the rows of new tokens at zero instead of at the mean.
+	growsByZeros bool
+	ofAdapter    bool
+	fresh        func(s *torch.Scope, shape []int) *torch.Tensor
 }
 
 // Len is the number of elements.

@@ -42,6 +42,10 @@ func (m *Model) adaptTokens(newTokens []int32) error {
 	if input != nil {
 		m.Tokens.Forward = input.wrapLookup(m.Tokens.Forward)
 	}
+	if bias := m.Output.Bias; bias != nil {
+		// An adapter does not hold the bias, so it must grow as transformers will grow it for peft.
+		bias.growsByZeros = m.tied()
+	}
 	output := input
 	if !m.tied() {
 		output = m.addRows(m.Head, m.Output.Name, m.Output.Weight, ofOutput, newTokens)

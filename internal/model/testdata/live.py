@@ -65,6 +65,10 @@ def write_expected(name: str, out: Path) -> None:
         [make_row(tokenizer, rng, n, kind in encoders) for n in (1, 2)]
         for _ in range(20)
     ]
+    if kind == "llama":
+        # A document's first token has huge activations, whose rounding makes nearly all of the bf16
+        # error on both sides. With only three, the ratio ranges from 0.8 to 2.4 by chance.
+        batches[0] += [make_row(tokenizer, rng, 2, False) for _ in range(6)]
     expected = expect(
         lambda: model_class.from_pretrained(folder, dtype=torch.float32),
         batches,
