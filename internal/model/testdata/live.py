@@ -18,10 +18,24 @@ import transformers as tf
 from huggingface_hub import snapshot_download
 from reference import NO_LABEL, Row, expect, forward, write_json
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 LR = 5e-5
 # Python's own manual is real prose that every installation has.
 TEXT = " ".join(" ".join(topics[name] for name in sorted(topics)).split())
+
+
+class WideProducts(TorchDispatchMode):
+    """Sums bf16 products in fp32 and rounds once, as PyTorch does, but with its fp32 code.
+
+    Its own is many times slower on a CPU that has no bf16 instructions.
+    """
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        products = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
+        if func in products and args[-1].dtype == torch.bfloat16:
+            return func(*(a.float() for a in args), **kwargs or {}).bfloat16()
+        return func(*args, **kwargs or {})
 
 
 def download(name: str) -> str:
@@ -74,6 +88,7 @@ def write_expected(name: str, out: Path) -> None:
         batches,
         LR,
         out,
+        WideProducts(),
     )
     more = {"Folder": folder, "Batches": batches, "LR": LR}
     write_json(out / "expected.json", expected | more)

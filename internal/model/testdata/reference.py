@@ -1,5 +1,6 @@
 """What transformers computes on rows like the trainer's: losses, logits, gradients and steps."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -134,11 +135,17 @@ def greedy(model: Any, ids: list[int]) -> dict[str, Any]:
 
 
 def expect(
-    load: Callable[[], Any], batches: list[list[Row]], lr: float, folder: Path
+    load: Callable[[], Any],
+    batches: list[list[Row]],
+    lr: float,
+    folder: Path,
+    in_bf16: Any = None,
 ) -> dict[str, Any]:
     """Writes expected.safetensors, and returns the content of expected.json."""
     model, rows = load(), batches[0]
-    exact, rounded = gradients(model, rows, False), gradients(model, rows, True)
+    exact = gradients(model, rows, False)
+    with in_bf16 or contextlib.nullcontext():
+        rounded = gradients(model, rows, True)
     error = sum((exact[k] - rounded[k]).square().sum() for k in exact)
     with torch.no_grad():
         loss, logits = forward(model, rows)
