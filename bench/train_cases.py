@@ -141,6 +141,9 @@ def options(h: Harness, args: argparse.Namespace) -> Table:
         keys = {"precision": args.precision} | OPTIONS[name]
         # On a CPU, Trainer has no fp16 with loss scaling.
         absent = keys["precision"] == "fp16" and args.device == "cpu"
+        absent |= keys.get("quantize") == "bf16" and "bf16" not in precisions(
+            args.device
+        )
         with table.row(name), h.scratch() as folder:
             job = make_job(h, args, args.model, keys, folder)
             peer_repeats = 0 if absent else args.peer_repeats
