@@ -27,8 +27,15 @@ def build(
         return {"input_ids": [e.ids for e in backend.encode_batch_fast(texts)]}
 
     workers = processes if processes > 1 else None
+    # With its default chunks, datasets cannot read the one huge record of `scaling`.
+    chunks = {"chunksize": 1 << 30} if len(files) == 1 else {}
     text = datasets.load_dataset(
-        "json", data_files=files, split="train", cache_dir=folder, num_proc=workers
+        "json",
+        data_files=files,
+        split="train",
+        cache_dir=folder,
+        num_proc=workers,
+        **chunks,
     )
     ids = text.map(
         encode,
