@@ -3,9 +3,11 @@
 import os
 import time
 from itertools import zip_longest
+from pathlib import Path
 
 import datasets
 import pyarrow.compute as pc
+from data_cases import texts
 from harness import Json, serve
 from transformers import AutoTokenizer
 
@@ -22,21 +24,20 @@ def build(
     backend.no_truncation()
     backend.no_padding()
 
-    def encode(texts: list[str]) -> Json:
+    def encode(batch: list[str]) -> Json:
         # The ids of tokenizer(text), without the offsets and masks that slow it.
-        return {"input_ids": [e.ids for e in backend.encode_batch_fast(texts)]}
+        return {"input_ids": [e.ids for e in backend.encode_batch_fast(batch)]}
 
     workers = processes if processes > 1 else None
-    # With its default chunks, datasets cannot read the one huge record of `scaling`.
-    chunks = {"chunksize": 1 << 30} if len(files) == 1 else {}
-    text = datasets.load_dataset(
-        "json",
-        data_files=files,
-        split="train",
-        cache_dir=folder,
-        num_proc=workers,
-        **chunks,
-    )
+    try:
+        text = datasets.load_dataset(
+            "json", data_files=files, split="train", cache_dir=folder, num_proc=workers
+        )
+    except datasets.exceptions.DatasetGenerationError:
+        if len(files) > 1:
+            raise
+        # Its JSON reader refuses the one huge record of `scaling`.
+        text = datasets.Dataset.from_dict({"text": list(texts([Path(files[0])]))})
     ids = text.map(
         encode,
         batched=True,
