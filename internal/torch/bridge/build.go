@@ -56,6 +56,11 @@ type unit struct {
 
 // Library returns the path of the compiled library, and compiles what the cache lacks.
 func (b Build) Library(ctx context.Context) (string, error) {
+	// The same libtorch under another name must not cost another build.
+	b.Lib, b.Include = realPath(b.Lib), slices.Clone(b.Include)
+	for i, dir := range b.Include {
+		b.Include[i] = realPath(dir)
+	}
 	units, err := b.units()
 	if err != nil {
 		return "", err
@@ -87,6 +92,13 @@ func (b Build) Library(ctx context.Context) (string, error) {
 		b.Notice(fmt.Sprintf("compiling the bridge to libtorch %s, once; this takes a minute or so", b.Version))
 	}
 	return library, b.compile(ctx, compiler, units, library)
+}
+
+func realPath(dir string) string {
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		return real
+	}
+	return dir
 }
 
 func (b Build) compile(ctx context.Context, compiler []string, units []unit, library string) error {
