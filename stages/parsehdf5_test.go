@@ -44,6 +44,7 @@ func TestParseReadsMaskedShards(t *testing.T) {
 		vocabulary += fmt.Sprintln(i)
 	}
 	s.write("tok/vocab.txt", vocabulary)
+	s.write("tok/config.json", `{"model_type":"bert"}`)
 	s.write("small/vocab.txt", strings.TrimSuffix(vocabulary, "99\n"))
 	graph := parseGraph("", "tokenizer: tok")
 	check := func(o *outcome, want []Doc, paired bool) {
