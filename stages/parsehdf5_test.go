@@ -46,6 +46,7 @@ func TestParseReadsMaskedShards(t *testing.T) {
 	s.write("tok/vocab.txt", vocabulary)
 	s.write("tok/config.json", `{"model_type":"bert"}`)
 	s.write("small/vocab.txt", strings.TrimSuffix(vocabulary, "99\n"))
+	s.write("small/config.json", `{"model_type":"bert"}`)
 	graph := parseGraph("", "tokenizer: tok")
 	check := func(o *outcome, want []Doc, paired bool) {
 		t.Helper()
