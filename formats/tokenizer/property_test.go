@@ -24,6 +24,15 @@ func TestAnUnknownComponentIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestSettingsWithPythonsInfinityLoadAndSave(t *testing.T) {
+	dir, saved := fixture{Base: "bert"}.folder(t), t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "tokenizer_config.json"), []byte(`{"model_max_length": Infinity}`), 0o666))
+	must(t, load(t, dir).Save(saved))
+	if text, _ := os.ReadFile(filepath.Join(saved, "tokenizer_config.json")); !strings.Contains(string(text), `"model_max_length": 1e999`) {
+		t.Errorf("saved %s", text)
+	}
+}
+
 // FuzzEncode holds an encoder with a warm, overflowing word cache to a fresh one.
 func FuzzEncode(f *testing.F) {
 	for _, text := range randomTexts(5, 100) {

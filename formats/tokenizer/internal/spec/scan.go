@@ -185,10 +185,21 @@ type Member struct {
 	Value json.RawMessage
 }
 
+// pythonNumbers respells what Python's json module writes for numbers that JSON lacks.
+var pythonNumbers = strings.NewReplacer("Infinity", "1e999", "NaN", "null")
+
 // Members returns the members of a JSON object in the file's order.
 func Members(data []byte) ([]Member, error) {
 	var members []Member
 	s := newScanner(data)
-	s.object(func(key string) { members = append(members, Member{key, s.raw()}) })
+	s.object(func(key string) {
+		value := s.raw()
+		if !json.Valid(value) {
+			value = []byte(pythonNumbers.Replace(string(value)))
+		}
+		if members = append(members, Member{key, value}); s.err == nil && !json.Valid(value) {
+			s.fail("the value of %q is not valid JSON: %.40s", key, value)
+		}
+	})
 	return members, s.end()
 }
