@@ -62,7 +62,7 @@ func FuzzEncode(f *testing.F) {
 
 // FuzzLoad replaces one file of a tokenizer. What loads must also encode, and survive saving.
 func FuzzLoad(f *testing.F) {
-	paths, err := filepath.Glob("testdata/*/*")
+	paths, err := filepath.Glob("testdata/*/*.*")
 	must(f, err)
 	for i, path := range paths {
 		data, err := os.ReadFile(path)
