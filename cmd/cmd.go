@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -29,10 +28,6 @@ const (
 // Main runs the command line with the built-in stages and the given ones, and exits. A kind with the
 // name of a built-in one replaces it.
 func Main(kinds ...pipeline.Kind) {
-	if os.Getenv("GOGC") == "" {
-		// The heap is mostly large buffers without pointers, so collecting often costs no measurable time.
-		debug.SetGCPercent(30)
-	}
 	a := &app{kinds: append(stages.Kinds(), kinds...), stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(os.Args[1:]))
 }
